@@ -1,0 +1,74 @@
+"""What users receive: incident events and, on request, single anomalous records."""
+
+from typing import Literal
+
+import msgspec
+
+VERSION = 1
+
+
+class KafkaSource(msgspec.Struct, frozen=True):
+    """The message that held the record."""
+
+    topic: str
+    partition: int
+    offset: int
+
+
+class FileSource(msgspec.Struct, frozen=True):
+    """The record's place in a replayed file, counted from 0."""
+
+    file: str
+    row: int
+
+
+Source = KafkaSource | FileSource
+
+
+class Contribution(msgspec.Struct, frozen=True):
+    """A feature's part in a score: what it was, what would have been normal, and its share."""
+
+    name: str
+    observed: float | str
+    expected: float | str | None
+    share: float
+
+
+class Event(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A step in the life of an incident."""
+
+    version: int
+    id: str
+    incident: str
+    type: Literal["opened", "updated", "resolved"]
+    reason: Literal["recovered", "new_normal", "idle"] | None = None
+    key: str
+    time: str | None
+    score: float
+    records: int
+    model: int
+    source: Source
+    features: list[Contribution]
+
+
+class Anomaly(msgspec.Struct, frozen=True, kw_only=True):
+    """One record that scored above 1."""
+
+    version: int
+    id: str
+    key: str
+    time: str | None
+    score: float
+    model: int
+    source: Source
+    features: list[Contribution]
+
+
+Verdict = Literal["real", "normal"]
+
+
+class Feedback(msgspec.Struct, frozen=True):
+    """An operator's judgement of an incident, as written to the feedback topic."""
+
+    incident: str
+    verdict: Verdict

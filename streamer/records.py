@@ -1,0 +1,67 @@
+"""What travels from a source through the decoder to the engine, column by column."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True, slots=True)
+class Messages:
+    """Consecutive Kafka messages of one partition."""
+
+    values: Sequence[bytes | None]
+    keys: Sequence[bytes | None]
+    offsets: NDArray[np.int64]
+    timestamps: NDArray[np.int64]
+    """Milliseconds since the epoch; negative where the broker has none."""
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+
+class Feature(msgspec.Struct, frozen=True):
+    """One column of a batch, and how a stream turns it into a model input."""
+
+    name: str
+    kind: Literal["number", "counter", "category"] = "number"
+    """A counter is read as its rate. A category's column holds codes of its texts."""
+    log: bool = False
+    fill: float | None = None
+    """Stands in for a missing value. With none, the stream's last value does."""
+    min_deviation: float = 0.0
+    """The least departure worth an alert, in the feature's own units."""
+
+
+@dataclass(frozen=True, slots=True)
+class Batch:
+    """Decoded records of one partition or file, in input order."""
+
+    values: NDArray[np.float64]
+    """(n, features), untransformed; NaN where a value is missing or not finite."""
+    times: NDArray[np.float64]
+    """(n,) seconds since the epoch; NaN where unknown."""
+    offsets: NDArray[np.int64]
+    """(n,) the message's offset, or the row of a file."""
+    items: NDArray[np.int64]
+    """(n,) the record's index within its message."""
+    key_index: NDArray[np.int64]
+    """(n,) an index into `keys`."""
+    keys: Sequence[str] = ("",)
+    """The distinct keys. Unkeyed input has the one key ""."""
+    texts: Mapping[float, str] = field(default_factory=dict)
+    """The text of each category code in `values`. A code is a whole number below 2**24."""
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+
+@dataclass(frozen=True, slots=True)
+class Priors:
+    """Records known before the first one arrives. Those with the key "" serve every stream."""
+
+    history: Batch | None = None
+    faults: Batch | None = None
