@@ -1,0 +1,20 @@
+"""Settings of `streamer run`: how often it commits, and what it does about unusable state."""
+
+from typing import Literal
+
+from streamer.settings.section import Duration, Section
+
+
+class DaemonSettings(Section):
+    """Commits, checkpoints and recovery."""
+
+    commit_interval: Duration = 5.0
+    """Time between offset commits while there is nothing to publish. Events commit at once."""
+    checkpoint_interval: Duration = 30.0
+    """Time between checkpoints of a partition's state."""
+    checkpoint_max_interval: Duration = 900.0
+    """A checkpoint larger than the input since the last one is put off, for at most this long."""
+    on_bad_state: Literal["stop", "discard"] = "stop"
+    """What to do with stored state that is damaged, newer, or learned from other features."""
+    on_lost_input: Literal["stop", "skip"] = "stop"
+    """What to do when retention has deleted input that the stored state has not seen."""
