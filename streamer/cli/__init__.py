@@ -1,0 +1,39 @@
+"""The `streamer` command. Each subcommand is the `command` of the module of its name."""
+
+from importlib import import_module
+from typing import Any
+
+import click
+
+from streamer.errors import StreamerError
+
+COMMANDS = ("run", "replay", "produce", "check", "feedback", "demo")
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = import_module(f"{__name__}.{cmd_name}").command
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except StreamerError as error:
+            from streamer.logs import printable
+
+            raise click.ClickException(printable(str(error))) from error
+
+
+@click.group(
+    "streamer",
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(package_name="fend-streamer")
+def main() -> None:
+    """Find and explain novelties in Kafka streams, without labels or tuning."""

@@ -1,0 +1,34 @@
+"""Every setting, by section. `streamer.settings.load` reads them from their sources."""
+
+from typing import Literal
+
+from streamer.settings.daemon import DaemonSettings
+from streamer.settings.detection import DetectionSettings
+from streamer.settings.export import AlertmanagerSettings, HttpSettings, MetricsSettings
+from streamer.settings.input import FeatureSettings, InputSettings
+from streamer.settings.kafka import KafkaSettings
+from streamer.settings.section import Section
+
+
+class LogSettings(Section):
+    """What is written to stderr."""
+
+    level: Literal["debug", "info", "warning", "error"] = "info"
+    """The least severe lines that are written."""
+    format: Literal["auto", "json", "text"] = "auto"
+    """`auto` is text on a terminal, and JSON Lines anywhere else."""
+
+
+class Settings(DetectionSettings):
+    """All sections."""
+
+    preset: str | None = None
+    """Start from the settings for a known producer. Any other setting overrides the preset's."""
+    input: InputSettings = InputSettings()
+    features: dict[str, FeatureSettings] = {}  # noqa: RUF012  (pydantic copies defaults)
+    kafka: KafkaSettings = KafkaSettings()
+    daemon: DaemonSettings = DaemonSettings()
+    http: HttpSettings = HttpSettings()
+    metrics: MetricsSettings = MetricsSettings()
+    alertmanager: AlertmanagerSettings = AlertmanagerSettings()
+    log: LogSettings = LogSettings()
