@@ -1,0 +1,149 @@
+"""Delivery of incidents to Alertmanager: a thread for each instance, so a dead one delays none."""
+
+import ssl
+import threading
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+from urllib.parse import unquote, urlsplit
+
+import structlog
+import urllib3
+
+from streamer.errors import StreamerError
+from streamer.events import Event
+from streamer.export.alerts import encode
+from streamer.export.ledger import Alert, Ledger
+from streamer.export.metrics import Metrics
+from streamer.export.status import Statuses
+
+if TYPE_CHECKING:
+    from streamer.settings import Settings
+
+log = structlog.get_logger()
+
+_ROUTE = "/api/v2/alerts"
+_ALERTS_PER_REQUEST = 128
+_TICK = 0.25
+_TIMEOUT = 10.0
+_LONGEST_BACKOFF = 10.0
+
+
+class Alertmanager:
+    """No method waits for the network, but for `close`. With no URL set, none does anything."""
+
+    def __init__(self, settings: "Settings", metrics: Metrics) -> None:
+        urls = settings.alertmanager.urls
+        self._instances = [_Instance(url.get_secret_value(), settings, metrics) for url in urls]
+        self._metrics = metrics
+        for instance in self._instances:
+            instance.start()
+
+    def publish(self, events: Sequence[Event]) -> None:
+        """Call with events once they are committed."""
+        for instance in self._instances:
+            with instance.lock:
+                self._metrics.alerts_dropped(instance.ledger.publish(events, time.time()))
+
+    def sync(self, statuses: Statuses) -> None:
+        """Call with all owned partitions, but for any that is still re-reading committed input."""
+        for instance in self._instances:
+            streams = (stream for streams in statuses.values() for stream in streams)
+            incidents = [(s.incident, s.incident_start) for s in streams if s.incident]
+            with instance.lock:
+                instance.ledger.sync(incidents, time.time())
+
+    def close(self, timeout: float = 3.0) -> None:
+        """Try once more to send what is due. Open incidents stay firing for the next owner."""
+        deadline = time.monotonic() + timeout
+        for instance in self._instances:
+            instance.closing.set()
+        for instance in self._instances:
+            instance.join(max(0.0, deadline - time.monotonic()))
+
+
+class _Refused(Exception):
+    """A request failed for a reason that is safe to log."""
+
+
+class _Instance(threading.Thread):
+    def __init__(self, url: str, settings: "Settings", metrics: Metrics) -> None:
+        super().__init__(name="alertmanager", daemon=True)
+        self._settings = own = settings.alertmanager
+        self._labels = {**own.labels, "group": settings.kafka.group}
+        self._metrics = metrics
+        self.ledger = Ledger(own.resend_interval, own.min_firing)
+        self.lock = threading.Lock()
+        self.closing = threading.Event()
+
+        # The credentials leave the URL here, so no error of the HTTP library can repeat them.
+        parts = urlsplit(url.strip())
+        origin = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+        self._url = origin + parts.path.rstrip("/").removesuffix(_ROUTE) + _ROUTE
+        self._log = log.bind(alertmanager=origin)
+        self._headers = {"Content-Type": "application/json"}
+        if parts.username:
+            login = f"{unquote(parts.username)}:{unquote(parts.password or '')}"
+            self._headers |= urllib3.make_headers(basic_auth=login, basic_auth_encoding="utf-8")
+        try:
+            self._authorization()
+            trust = ssl.create_default_context(cafile=own.ca_file)
+        except _Refused as error:
+            raise StreamerError(str(error)) from None
+        except OSError as error:
+            raise StreamerError(f"cannot use alertmanager.ca_file {own.ca_file}: {error}") from None
+        self._http = urllib3.PoolManager(ssl_context=trust, retries=False, timeout=_TIMEOUT)
+
+    def run(self) -> None:
+        pause, closing = _TICK, False
+        while not closing:
+            closing = self.closing.wait(pause)
+            try:
+                self._send_due()
+            except (_Refused, urllib3.exceptions.HTTPError) as error:
+                self._metrics.alerts_posted("failed")
+                if pause == _TICK:
+                    self._log.warning("cannot deliver to Alertmanager; retrying", error=str(error))
+                pause = min(2 * pause, _LONGEST_BACKOFF)
+            else:
+                pause = _TICK
+
+    def _send_due(self) -> None:
+        now = time.time()
+        with self.lock:
+            alerts = self.ledger.due(now)
+        for start in range(0, len(alerts), _ALERTS_PER_REQUEST):
+            some = alerts[start : start + _ALERTS_PER_REQUEST]
+            self._post(some)
+            with self.lock:
+                self.ledger.sent(some, now)
+
+    def _post(self, alerts: Sequence[Alert]) -> None:
+        response = self._http.request(
+            "POST",
+            self._url,
+            body=encode(alerts, self._labels),
+            headers=self._headers | self._authorization(),
+            redirect=False,
+        )
+        if response.status == 400:
+            # Alertmanager has kept the valid ones, and would refuse the others again.
+            self._metrics.alerts_posted("rejected")
+            answer = response.data[:300].decode(errors="replace")
+            self._log.warning("Alertmanager rejected alerts", answer=answer)
+        elif 200 <= response.status < 300:
+            self._metrics.alerts_posted("ok")
+        else:
+            raise _Refused(f"HTTP {response.status} {response.reason}")
+
+    def _authorization(self) -> dict[str, str]:
+        token = self._settings.token.get_secret_value() if self._settings.token else ""
+        if file := self._settings.token_file:
+            try:
+                token = file.read_text("utf-8-sig", "replace")
+            except OSError as error:
+                raise _Refused(f"cannot read alertmanager.token_file: {error}") from None
+        token = token.strip()
+        if not (token.isascii() and token.isprintable()):
+            raise _Refused("the Alertmanager token must be one line of ASCII")
+        return {"Authorization": f"Bearer {token}"} if token else {}

@@ -1,0 +1,18 @@
+"""Live means that the poll loop turned recently. An idle topic or a broker outage is still live."""
+
+import time
+
+
+class Health:
+    """Written by the poll loop, read by the HTTP thread."""
+
+    def __init__(self) -> None:
+        self.ready = False
+        self._turned = time.monotonic()
+
+    def loop_turned(self) -> None:
+        self._turned = time.monotonic()
+
+    def still_for(self) -> float:
+        """Seconds since the loop last turned."""
+        return time.monotonic() - self._turned

@@ -1,0 +1,113 @@
+"""What one Alertmanager instance has been told, and what it must be told next. No clock, no I/O.
+
+Alertmanager forgets an alert that is not sent again, and notifies nobody of one that resolves
+before its `group_wait` is over. So an open incident is resent, and a resolved one is held firing
+until `min_firing` after this instance first accepted it, however late that was.
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import NamedTuple
+
+from streamer.events import Event
+
+MAX_RESOLVED = 10_000
+"""Resolved incidents kept for an instance that does not answer. Past it, the oldest go."""
+RESENDS_TO_EXPIRY = 4
+
+
+class Alert(NamedTuple):
+    event: Event
+    starts: float
+    ends: float
+
+
+@dataclass(slots=True)
+class _Entry:
+    event: Event
+    starts: float
+    seen: float
+    """When the daemon last spoke of it."""
+    fired: float | None = None
+    """When the instance first accepted it."""
+    due: float = -math.inf
+    owned: bool = True
+
+
+class Ledger:
+    def __init__(self, resend_interval: float, min_firing: float) -> None:
+        self._resend = resend_interval
+        self._lifetime = RESENDS_TO_EXPIRY * resend_interval
+        self._min_firing = min_firing
+        self._open: dict[str, _Entry] = {}
+        self._resolved: dict[str, _Entry] = {}
+
+    def publish(self, events: Iterable[Event], now: float) -> int:
+        """Take committed events. Return how many undelivered incidents had to make room."""
+        for event in events:
+            if event.incident in self._resolved:
+                continue
+            entry = self._open.pop(event.incident, None) or _new(event, _time(event), now)
+            entry.event, entry.seen, entry.due, entry.owned = event, now, -math.inf, True
+            (self._resolved if event.type == "resolved" else self._open)[event.incident] = entry
+        dropped = 0
+        while len(self._resolved) > MAX_RESOLVED:
+            dropped += self._resolved.pop(next(iter(self._resolved))).fired is None
+        return dropped
+
+    def sync(self, incidents: Iterable[tuple[Event, float | None]], now: float) -> None:
+        """Take all open incidents, with their starts. The rest are their next owner's to send."""
+        for entry in self._open.values():
+            entry.owned = False
+        for event, start in incidents:
+            if event.incident not in self._resolved:
+                entry = self._open.setdefault(event.incident, _new(event, start, now))
+                entry.seen, entry.owned = now, True
+
+    def due(self, now: float) -> list[Alert]:
+        self._forget(now)
+        alerts = [
+            Alert(entry.event, entry.starts, now + self._lifetime)
+            for entry in self._open.values()
+            if entry.owned and entry.due <= now
+        ]
+        for entry in self._resolved.values():
+            if entry.due <= now:
+                fired = now if entry.fired is None else entry.fired
+                alerts.append(Alert(entry.event, entry.starts, max(now, fired + self._min_firing)))
+        return alerts
+
+    def sent(self, alerts: Iterable[Alert], now: float) -> None:
+        """The instance has accepted `alerts`, which `due` gave at `now`."""
+        for alert in alerts:
+            incident = alert.event.incident
+            if not (entry := self._open.get(incident) or self._resolved.get(incident)):
+                continue
+            if entry.fired is None:
+                entry.fired = now
+            if entry.event is not alert.event:
+                continue  # A later event came during the request, and is still due.
+            if alert.ends <= now:
+                entry.due, entry.seen = math.inf, now
+            elif alert.event.type == "resolved":
+                entry.due = min(alert.ends, now + self._resend)
+            else:
+                entry.due = now + self._resend
+
+    def _forget(self, now: float) -> None:
+        """A finished entry stays a while, so that a stale status cannot start it again."""
+        for entries in (self._open, self._resolved):
+            for incident, entry in list(entries.items()):
+                if (not entry.owned or entry.due == math.inf) and now > entry.seen + self._lifetime:
+                    del entries[incident]
+
+
+def _time(event: Event) -> float | None:
+    return datetime.fromisoformat(event.time).timestamp() if event.time else None
+
+
+def _new(event: Event, start: float | None, now: float) -> _Entry:
+    """Alertmanager refuses an alert that ends before it starts, so a future start becomes now."""
+    return _Entry(event, start if start is not None and 0 < start < now else now, seen=now)

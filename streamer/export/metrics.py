@@ -1,0 +1,158 @@
+"""The daemon's metrics: one method for each thing that happens, called once a batch at most."""
+
+import collections
+from collections.abc import Iterable, Mapping
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+import prometheus_client as prometheus
+
+from streamer.events import Event
+from streamer.export.collectors import Partitions, Scores
+from streamer.export.status import Statuses
+
+if TYPE_CHECKING:
+    from streamer.decode import Decoded
+    from streamer.engine import Output
+    from streamer.settings import Settings
+
+_SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
+_ITERATIONS = (1, 2, 3, 4, 6, 8, 12, 16, 32, 64)
+
+
+class Metrics:
+    def __init__(self, settings: "Settings") -> None:
+        prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
+        self.registry = prometheus.CollectorRegistry()
+        self._scores = Scores()
+        self._owned = Partitions(settings.metrics.streams)
+        self.registry.register(self._scores)
+        self.registry.register(self._owned)
+        prometheus.ProcessCollector(registry=self.registry)
+        prometheus.Info("streamer", "The version, and what it reads.", registry=self.registry).info(
+            {
+                "version": version("fend-streamer"),
+                "group": settings.kafka.group,
+                "topic": settings.kafka.topic or "",
+            }
+        )
+
+        counter, gauge, histogram = self._counter, self._gauge, self._histogram
+        self._records = counter(
+            "records",
+            "Records by what became of them.",
+            outcome=("scored", "warming_up", "filtered", "dead_letter"),
+        )
+        self._dead_letters = counter("dead_letters", "Unusable records by reason.", reason=())
+        self._filled = counter("filled_values", "Missing or non-finite values that were filled.")
+        self._shared = counter("shared_model_records", "Records given to a shared model.")
+        self._evicted = counter("evicted_keys", "Keys whose state was deleted.")
+        self._split_keys = gauge("split_keys", "Keys found not to follow the partitioning.")
+        self._opened = counter("incidents_opened", "Incidents opened.")
+        self._resolved = counter(
+            "incidents_resolved",
+            "Incidents resolved, by reason.",
+            reason=("recovered", "new_normal", "idle"),
+        )
+        self._refits = counter("refits", "Refits by outcome.", outcome=("ok", "failed"))
+        self._refit_time = histogram("refit_duration_seconds", "Time of a refit.", _SECONDS)
+        self._iterations = histogram(
+            "refit_iterations", "Half-quadratic iterations of a refit.", _ITERATIONS
+        )
+        self._partitions = gauge("partitions", "Input partitions that this replica owns.")
+        self._last_poll = gauge("last_poll_timestamp_seconds", "When the poll loop last turned.")
+        self._commits = counter("commits", "Commits by outcome.", outcome=("ok", "failed"))
+        self._state_bytes = counter("state_written_bytes", "Bytes committed to the state topic.")
+        self._restore_time = histogram(
+            "restore_duration_seconds", "Time to restore a partition's state.", _SECONDS
+        )
+        self._posts = counter(
+            "alertmanager_requests",
+            "Requests to Alertmanager by outcome.",
+            outcome=("ok", "rejected", "failed"),
+        )
+        self._dropped = counter(
+            "alertmanager_dropped_alerts", "Resolved incidents given up undelivered."
+        )
+        self.loop_turned()
+
+    def decoded(self, decoded: "Decoded") -> None:
+        if decoded.filtered:
+            self._records.labels("filtered").inc(decoded.filtered)
+        for reason, count in collections.Counter(r.reason for r in decoded.rejected).items():
+            self._records.labels("dead_letter").inc(count)
+            self._dead_letters.labels(reason).inc(count)
+
+    def scored(self, output: "Output") -> None:
+        scores = output.scores[~np.isnan(output.scores)]
+        self._scores.observe(scores)
+        self._records.labels("scored").inc(len(scores))
+        self._records.labels("warming_up").inc(len(output.scores) - len(scores))
+        self._filled.inc(output.filled)
+        self._shared.inc(output.shared)
+        self._evicted.inc(output.evicted)
+
+    def committed(self, events: Iterable[Event] = (), state_bytes: int = 0) -> None:
+        self._commits.labels("ok").inc()
+        self._state_bytes.inc(state_bytes)
+        for event in events:
+            if event.type == "opened":
+                self._opened.inc()
+            elif event.type == "resolved":
+                self._resolved.labels(event.reason).inc()
+
+    def commit_failed(self) -> None:
+        self._commits.labels("failed").inc()
+
+    def refit_done(self, seconds: float, iterations: int) -> None:
+        self._refits.labels("ok").inc()
+        self._refit_time.observe(seconds)
+        self._iterations.observe(iterations)
+
+    def refit_failed(self) -> None:
+        self._refits.labels("failed").inc()
+
+    def restored(self, seconds: float) -> None:
+        self._restore_time.observe(seconds)
+
+    def loop_turned(self) -> None:
+        self._last_poll.set_to_current_time()
+
+    def partitions(self, count: int) -> None:
+        self._partitions.set(count)
+
+    def lag(self, by_partition: Mapping[int, int]) -> None:
+        """Replace the lag of all owned partitions."""
+        self._owned.lag = dict(by_partition)
+
+    def streams(self, statuses: Statuses) -> None:
+        """Replace the streams of all owned partitions."""
+        self._owned.statuses = dict(statuses)
+
+    def split_keys(self, count: int) -> None:
+        self._split_keys.set(count)
+
+    def alerts_posted(self, outcome: Literal["ok", "rejected", "failed"]) -> None:
+        self._posts.labels(outcome).inc()
+
+    def alerts_dropped(self, count: int) -> None:
+        self._dropped.inc(count)
+
+    def _counter(self, name: str, description: str, **label: Iterable[str]) -> prometheus.Counter:
+        """A counter with at most one label, whose values all start at zero."""
+        counter = prometheus.Counter(name, description, label, "streamer", registry=self.registry)
+        for values in label.values():
+            for value in values:
+                counter.labels(value)
+        return counter
+
+    def _gauge(self, name: str, description: str) -> prometheus.Gauge:
+        return prometheus.Gauge(name, description, namespace="streamer", registry=self.registry)
+
+    def _histogram(
+        self, name: str, description: str, buckets: tuple[float, ...]
+    ) -> prometheus.Histogram:
+        return prometheus.Histogram(
+            name, description, namespace="streamer", buckets=buckets, registry=self.registry
+        )
