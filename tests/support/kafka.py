@@ -136,3 +136,11 @@ def broker():
     require_kafka()
     with Cluster() as cluster:
         yield Broker(cluster.address)
+
+
+@pytest.fixture(scope="session")
+def secure_cluster():
+    """One node with SASL_SSL and mutual-TLS listeners, where only ACLs let a user in."""
+    require_kafka()
+    with Cluster(secure=True) as cluster:
+        yield cluster

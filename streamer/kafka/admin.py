@@ -1,0 +1,56 @@
+"""First contact with the cluster, where a wrong address or credential shows."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from kafka import KafkaAdminClient, errors
+from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
+
+from streamer.errors import StreamerError
+from streamer.kafka.connection import python_options
+from streamer.kafka.errors import NO_CONNECTION, TIMEOUTS, explain, explained, overheard, refusal
+from streamer.settings.kafka import KafkaSettings
+
+Answer = TypeVar("Answer")
+
+
+def ask(settings: KafkaSettings, question: Callable[[KafkaAdminClient], Answer]) -> Answer:
+    """Connect and call `question`, again if a broker fails meanwhile."""
+    with explained(settings), overheard() as causes, _connect(settings, causes) as admin:
+        try:
+            return _patiently(settings)(question, admin)
+        except NO_CONNECTION as error:
+            brokers = admin._manager.cluster.brokers()  # The public way needs a connection.
+            advertised = ",".join(f"{broker.host}:{broker.port}" for broker in brokers)
+            raise StreamerError(
+                f"Kafka at {settings.brokers} sends its clients to {advertised}, "
+                "which cannot be reached from here: check the brokers' advertised.listeners"
+            ) from error
+
+
+def _patiently(settings: KafkaSettings) -> Retrying:
+    return Retrying(
+        retry=retry_if_exception_type(errors.RetriableError),
+        stop=stop_after_delay(settings.connect_timeout),
+        wait=wait_fixed(0.1),
+        reraise=True,
+    )
+
+
+def _connect(settings: KafkaSettings, causes: list[errors.KafkaError]) -> KafkaAdminClient:
+    """The client retries even a wrong password until its timeout, so give it growing ones."""
+    options = python_options(settings)
+    remaining, patience = settings.connect_timeout, 1.0
+    while True:
+        patience = min(patience, remaining)
+        try:
+            return KafkaAdminClient(**options, bootstrap_timeout_ms=patience * 1000)
+        except errors.KafkaTimeoutError as error:
+            for cause in causes:
+                if message := refusal(getattr(cause, "message", ""), str(cause), settings):
+                    raise StreamerError(message) from error
+            remaining, patience = remaining - patience, 2 * patience
+            if remaining <= 0:
+                told = [c for c in causes if not isinstance(c, TIMEOUTS)]
+                silence = errors.KafkaTimeoutError(f"no answer in {settings.connect_timeout:g} s")
+                raise StreamerError(explain(told[0] if told else silence, settings)) from error

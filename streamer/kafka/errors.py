@@ -1,0 +1,113 @@
+"""Both clients' failures, told in one line that names the cause."""
+
+import logging
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from kafka import errors
+
+from streamer.errors import StreamerError
+from streamer.settings.kafka import KafkaSettings
+
+NO_CONNECTION = (errors.KafkaConnectionError, errors.NodeNotReadyError)
+TIMEOUTS = (errors.KafkaTimeoutError, errors.RequestTimedOutError)
+
+
+@contextmanager
+def explained(settings: KafkaSettings) -> Iterator[None]:
+    """Turn an exception of either client into a StreamerError."""
+    try:
+        yield
+    except Exception as error:
+        if message := explain(error, settings):
+            raise StreamerError(message) from error
+        raise
+
+
+def explain(error: BaseException, settings: KafkaSettings) -> str | None:
+    """What went wrong, or None if `error` comes from neither client."""
+    confluent = sys.modules.get("confluent_kafka")
+    if confluent and isinstance(error, confluent.KafkaException):
+        cause = error.args[0]
+        name, detail = cause.name(), cause.str()
+    elif isinstance(error, errors.KafkaError):
+        name, detail = getattr(error, "message", None) or "", str(error)
+        if isinstance(error, NO_CONNECTION):
+            name = "_TRANSPORT"
+        elif isinstance(error, TIMEOUTS):
+            name = "_TIMED_OUT"
+    else:
+        return None
+    return refusal(name, detail, settings) or _failure(name, detail, settings)
+
+
+def refusal(name: str, detail: str, settings: KafkaSettings) -> str | None:
+    """Explain a failure that trying again will not mend. `name` is the protocol's for the error."""
+    security, brokers = settings.security, settings.brokers
+    who = f"user {security.username!r}" if security.sasl else "this client"
+    match name:
+        case "SASL_AUTHENTICATION_FAILED" | "_AUTHENTICATION":
+            return f"Kafka at {brokers} refused the password of {who} ({security.mechanism})"
+        case "UNSUPPORTED_SASL_MECHANISM":
+            return (
+                f"Kafka at {brokers} does not offer kafka.security.mechanism {security.mechanism}"
+            )
+        case "ILLEGAL_SASL_STATE":
+            return f"Kafka at {brokers} does not use SASL: check kafka.security.protocol"
+        case "GROUP_AUTHORIZATION_FAILED":
+            return f"{who} lacks an ACL: Read on group {settings.group!r}"
+        case "TRANSACTIONAL_ID_AUTHORIZATION_FAILED":
+            return f"{who} lacks an ACL: Write on transactional ids prefixed '{settings.group}-'"
+        case "TOPIC_AUTHORIZATION_FAILED" | "CLUSTER_AUTHORIZATION_FAILED":
+            return f"{who} lacks an ACL: {detail}"
+    if found := re.search(r"certificate verify failed:? ?([^(]*)", detail):
+        why = found[1].strip(" .")
+        if "mismatch" in why:
+            return f"the certificate of Kafka at {brokers} is for another host name ({why})"
+        return (
+            f"the certificate of Kafka at {brokers} is not trusted ({why}): "
+            "check kafka.security.ca_file"
+        )
+    if re.search(r"alert (bad cert|unknown ca|certificate)", detail):
+        fault = "refused the" if security.cert_file else "requires a"
+        return f"Kafka at {brokers} {fault} client certificate: check kafka.security.cert_file"
+    return None
+
+
+def _failure(name: str, detail: str, settings: KafkaSettings) -> str:
+    detail = re.sub(r"Kafka\w+Error: |\[Errno -?\d+\] ", "", detail)
+    if name not in ("_TRANSPORT", "_TIMED_OUT", "_ALL_BROKERS_DOWN", "_RESOLVE"):
+        return f"Kafka at {settings.brokers} failed: {detail}"
+    unreachable = f"cannot reach Kafka at {settings.brokers}"
+    if re.search(r"disconnect|reset|handshake|closed|frame", detail, re.IGNORECASE):
+        return (
+            f"{unreachable}: it hung up; is this a Kafka listener "
+            f"for kafka.security.protocol {settings.security.protocol}?"
+        )
+    return f"{unreachable}: {'connection refused' if 'ECONNREFUSED' in detail else detail}"
+
+
+class _Overheard(logging.Handler):
+    """Keeps the exceptions that kafka-python logs, but does not raise, while it connects."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.causes: list[errors.KafkaError] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.causes += (arg for arg in record.args or () if isinstance(arg, errors.KafkaError))
+
+
+@contextmanager
+def overheard() -> Iterator[list[errors.KafkaError]]:
+    """Hold back kafka-python's log, and yield the growing list of the exceptions in it."""
+    logger, handler = logging.getLogger("kafka"), _Overheard()
+    propagate, logger.propagate = logger.propagate, False
+    logger.addHandler(handler)
+    try:
+        yield handler.causes
+    finally:
+        logger.removeHandler(handler)
+        logger.propagate = propagate

@@ -1,0 +1,139 @@
+"""Sending and reading outside any consumer group, for the commands beside the daemon."""
+
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+
+import numpy as np
+from kafka import KafkaConsumer, KafkaProducer, TopicPartition, errors
+
+from streamer.errors import StreamerError
+from streamer.kafka.connection import python_options
+from streamer.kafka.errors import explain, explained, overheard
+from streamer.records import Messages
+from streamer.settings.kafka import KafkaSettings
+
+_UNACKNOWLEDGED_BYTES = 1 << 20
+_DELIVERY_SECONDS = 60
+
+
+class Sender:
+    """Sends to one topic in order, with a bounded buffer, and stops at the first failure."""
+
+    def __init__(self, producer: KafkaProducer, settings: KafkaSettings, topic: str) -> None:
+        self._producer, self._settings, self._topic = producer, settings, topic
+        self._pending: deque[tuple[Any, int]] = deque()
+        self._pending_bytes = 0
+        self.acknowledged = 0
+
+    def send(self, key: bytes | None, value: bytes) -> None:
+        """A key keeps to the partition that Java's producer would choose; no key, to the first."""
+        try:
+            partition = 0 if key is None else None
+            future = self._producer.send(self._topic, value, key, partition=partition)
+        except errors.KafkaError as error:
+            self.flush()
+            raise self._failure(error) from error
+        self._pending.append((future, len(value)))
+        self._pending_bytes += len(value)
+        while self._pending and (
+            self._pending_bytes > _UNACKNOWLEDGED_BYTES or self._pending[0][0].is_done
+        ):
+            self._settle_oldest()
+
+    def flush(self) -> None:
+        while self._pending:
+            self._settle_oldest()
+
+    def _settle_oldest(self) -> None:
+        future, size = self._pending.popleft()
+        self._pending_bytes -= size
+        try:
+            future.get(timeout=_DELIVERY_SECONDS)
+        except errors.KafkaError as error:
+            raise self._failure(error) from error
+        self.acknowledged += 1
+
+    def _failure(self, error: errors.KafkaError) -> StreamerError:
+        if isinstance(error, errors.MessageSizeTooLargeError):
+            cause: str | None = "it is larger than Kafka accepts"
+        else:
+            cause = explain(error, self._settings)
+        return StreamerError(
+            f"message {self.acknowledged + 1:,} did not reach {self._topic!r} "
+            f"(those before it did): {cause}"
+        )
+
+
+@contextmanager
+def sending(settings: KafkaSettings, topic: str) -> Iterator[Sender]:
+    """When the block ends without an error, the brokers have every message."""
+    with explained(settings), overheard():
+        producer = KafkaProducer(
+            **python_options(settings),
+            allow_auto_create_topics=False,
+            linger_ms=5,
+            batch_size=1 << 17,
+            metrics_enabled=False,
+        )
+        try:
+            sender = Sender(producer, settings, topic)
+            yield sender
+            sender.flush()
+        finally:
+            producer.close(timeout=5)
+
+
+@contextmanager
+def reading(settings: KafkaSettings, topic: str, partitions: int) -> Iterator[KafkaConsumer]:
+    """A consumer of the committed messages of a topic, from their start. It commits nothing."""
+    consumer_options = {
+        "isolation_level": "read_committed",
+        "auto_offset_reset": "earliest",
+        "allow_auto_create_topics": False,
+        "enable_auto_commit": False,
+        "fetch_max_wait_ms": 100,
+        "max_poll_records": 100_000,
+    }
+    with (
+        explained(settings),
+        overheard(),
+        closing(KafkaConsumer(**python_options(settings), **consumer_options)) as consumer,
+    ):
+        consumer.assign([TopicPartition(topic, number) for number in range(partitions)])
+        yield consumer
+
+
+def sample(settings: KafkaSettings, partitions: int, each: int) -> dict[int, Messages]:
+    """Up to `each` messages of every input partition that has any.
+
+    They are the oldest if a new group starts at `earliest`, and otherwise the newest.
+    """
+    with reading(settings, settings.topic, partitions) as consumer:
+        assigned = sorted(consumer.assignment())
+        starts, ends = consumer.beginning_offsets(assigned), consumer.end_offsets(assigned)
+        for partition, start in starts.items():
+            newest = max(start, ends[partition] - each)
+            consumer.seek(partition, newest if settings.start == "latest" else start)
+        records: dict[TopicPartition, list[Any]] = {partition: [] for partition in assigned}
+        deadline = time.monotonic() + 3 * settings.connect_timeout
+        while assigned and time.monotonic() < deadline:
+            for partition, batch in consumer.poll(timeout_ms=200).items():
+                records[partition] += batch
+            full = [
+                p for p in assigned if len(records[p]) >= each or consumer.position(p) >= ends[p]
+            ]
+            consumer.pause(*full)
+            assigned = [partition for partition in assigned if partition not in full]
+    return {p.partition: _columns(found[:each]) for p, found in records.items() if found}
+
+
+def _columns(records: list[Any]) -> Messages:
+    return Messages(
+        values=[record.value for record in records],
+        keys=[record.key for record in records],
+        offsets=np.array([record.offset for record in records], np.int64),
+        timestamps=np.array([record.timestamp for record in records], np.int64),
+    )
