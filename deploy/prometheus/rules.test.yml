@@ -95,7 +95,29 @@ tests:
               runbook: Read its log, then restart it. See docs/runbook.md#streamerconsumerstalled
       - {eval_time: 32m, alertname: StreamerConsumerStalled}
 
-  - name: commits fail and none succeeds, while a failure among successes is fine
+  - name: one of two partitions takes long to restore
+    interval: 1m
+    input_series:
+      - series: streamer_partitions{job="s",instance="a"}
+        values: 2x30
+      - series: streamer_lag_messages{job="s",instance="a",partition="0"}
+        values: 0x30
+      - series: streamer_lag_messages{job="s",instance="a",partition="1"}
+        values: _x15 0x15
+      - series: streamer_partitions{job="s",instance="standby"}
+        values: 0x30
+    alert_rule_test:
+      - {eval_time: 3m, alertname: StreamerConsumerStalled}
+      - eval_time: 10m
+        alertname: StreamerConsumerStalled
+        exp_alerts:
+          - exp_labels: {job: s, instance: a, severity: critical}
+            exp_annotations:
+              summary: A replica has stopped reading
+              runbook: Read its log, then restart it. See docs/runbook.md#streamerconsumerstalled
+      - {eval_time: 17m, alertname: StreamerConsumerStalled}
+
+  - name: commits fail among successes, and then none succeeds
     interval: 1m
     input_series:
       - series: streamer_commits_total{job="s",instance="a",outcome="failed"}

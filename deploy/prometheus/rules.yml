@@ -23,11 +23,17 @@ groups:
           runbook: The last line of the log names the cause. See docs/runbook.md#streamerdown
 
       - alert: StreamerConsumerStalled
+        # The last case is a restore that does not end: a partition has no lag series until it does.
         expr: |
           max by (namespace, job, instance) (time() - streamer_last_poll_timestamp_seconds) > 180
           or (
             sum by (namespace, job, instance) (streamer_lag_messages) > 0
             and sum by (namespace, job, instance) (increase(streamer_records_total[5m])) == 0
+          )
+          or (
+            sum by (namespace, job, instance) (streamer_partitions) > 0
+            unless sum by (namespace, job, instance) (streamer_partitions)
+              <= count by (namespace, job, instance) (streamer_lag_messages)
           )
         for: 5m
         labels: {severity: critical}

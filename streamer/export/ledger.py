@@ -73,11 +73,11 @@ class Ledger:
             for entry in self._open.values()
             if entry.owned and entry.due <= now
         ]
-        for entry in self._resolved.values():
-            if entry.due <= now:
-                fired = now if entry.fired is None else entry.fired
-                alerts.append(Alert(entry.event, entry.starts, max(now, fired + self._min_firing)))
-        return alerts
+        return alerts + [
+            Alert(entry.event, entry.starts, self._end(entry, now))
+            for entry in self._resolved.values()
+            if entry.due <= now
+        ]
 
     def sent(self, alerts: Iterable[Alert], now: float) -> None:
         """The instance has accepted `alerts`, which `due` gave at `now`."""
@@ -87,21 +87,21 @@ class Ledger:
                 continue
             if entry.fired is None:
                 entry.fired = now
-            if entry.event is not alert.event:
-                continue  # A later event came during the request, and is still due.
-            if alert.ends <= now:
-                entry.due, entry.seen = math.inf, now
-            elif alert.event.type == "resolved":
-                entry.due = min(alert.ends, now + self._resend)
-            else:
-                entry.due = now + self._resend
+            if entry.event is alert.event:  # or else a later event came meanwhile, and is due
+                entry.due = min(now + self._resend, alert.ends if alert.ends > now else math.inf)
+
+    def _end(self, resolved: _Entry, now: float) -> float:
+        fired = now if resolved.fired is None else resolved.fired
+        return max(resolved.seen, fired + self._min_firing)
 
     def _forget(self, now: float) -> None:
-        """A finished entry stays a while, so that a stale status cannot start it again."""
-        for entries in (self._open, self._resolved):
-            for incident, entry in list(entries.items()):
-                if (not entry.owned or entry.due == math.inf) and now > entry.seen + self._lifetime:
-                    del entries[incident]
+        """Drop what has expired in Alertmanager.
+
+        Until then the end is repeated, since an instance whose clock is behind ignores it at first.
+        """
+        expired = now - self._lifetime
+        self._open = {i: e for i, e in self._open.items() if e.owned or e.seen > expired}
+        self._resolved = {i: e for i, e in self._resolved.items() if self._end(e, now) > expired}
 
 
 def _time(event: Event) -> float | None:

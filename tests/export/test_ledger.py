@@ -1,0 +1,93 @@
+import pytest
+
+from streamer.export.ledger import MAX_RESOLVED, Ledger
+from tests.support.exported import event
+
+T = 1_800_000_000
+
+
+@pytest.fixture
+def ledger():
+    return Ledger(resend_interval=60, min_firing=90)
+
+
+def deliver(ledger, first, last):
+    """Accept what is due at each second, and return (second sent, second at which it ends)."""
+    sent = []
+    for second in range(first, last):
+        alerts = ledger.due(T + second)
+        ledger.sent(alerts, T + second)
+        sent += [(second, alert.ends - T) for alert in alerts]
+    return sent
+
+
+def test_open_incident_is_resent_well_before_it_expires(ledger):
+    ledger.publish([event()], T)
+    assert deliver(ledger, 0, 150) == [(0, 240), (60, 300), (120, 360)]
+
+
+def test_update_is_sent_at_once(ledger):
+    ledger.publish([event()], T)
+    deliver(ledger, 0, 10)
+    ledger.publish([event("updated", score=9.0)], T + 10)
+    assert [alert.event.score for alert in ledger.due(T + 10)] == [9.0]
+
+
+def test_long_incident_ends_at_once_and_the_end_is_repeated_until_expiry(ledger):
+    ledger.publish([event()], T)
+    deliver(ledger, 0, 100)
+    ledger.publish([event("resolved")], T + 100)
+    assert deliver(ledger, 100, 1000) == [(100, 100), (160, 100), (220, 100), (280, 100)]
+
+
+def test_incident_that_is_over_on_arrival_fires_for_the_least_time(ledger):
+    ledger.publish([event(), event("resolved")], T)
+    assert deliver(ledger, 0, 100) == [(0, 90), (60, 90), (90, 90)]
+
+
+def test_incident_that_passed_during_an_outage_fires_when_the_instance_is_back(ledger):
+    ledger.publish([event(), event("resolved")], T)
+    for second in range(0, 5000, 10):
+        assert ledger.due(T + second)
+    assert deliver(ledger, 5000, 5001) == [(5000, 5090)]
+
+
+def test_resolve_during_a_request_is_not_taken_for_sent(ledger):
+    ledger.publish([event()], T)
+    in_flight = ledger.due(T)
+    ledger.publish([event("resolved")], T)
+    ledger.sent(in_flight, T)
+    assert deliver(ledger, 1, 2) == [(1, 90)]
+
+
+def test_incident_handed_over_is_neither_resent_nor_resolved(ledger):
+    ledger.publish([event()], T)
+    deliver(ledger, 0, 1)
+    ledger.sync([], T + 1)
+    assert deliver(ledger, 1, 1000) == []
+
+
+def test_restored_incident_fires_from_its_own_start(ledger):
+    ledger.sync([(event("updated"), T - 500)], T)
+    assert [(alert.starts, alert.ends) for alert in ledger.due(T)] == [(T - 500, T + 240)]
+
+
+def test_stale_status_does_not_reopen_a_resolved_incident(ledger):
+    ledger.publish([event(), event("resolved")], T)
+    deliver(ledger, 0, 100)
+    ledger.sync([(event(), None)], T + 100)
+    assert {ends for _, ends in deliver(ledger, 100, 1000)} == {90}
+
+
+@pytest.mark.parametrize("time", [None, "2099-01-01T00:00:00.000Z", "0001-01-01T00:00:00.000Z"])
+def test_unknown_or_absurd_start_becomes_now(ledger, time):
+    ledger.publish([event(time=time)], T)
+    assert ledger.due(T)[0].starts == T
+
+
+def test_dead_instance_costs_bounded_memory_and_keeps_open_incidents(ledger):
+    over = [event("resolved", str(i)) for i in range(MAX_RESOLVED + 7)]
+    assert ledger.publish([event(incident="open"), *over], T) == 7
+    kept = [alert.event.incident for alert in ledger.due(T)]
+    assert kept[:2] == ["open", "7"]
+    assert len(kept) == MAX_RESOLVED + 1
