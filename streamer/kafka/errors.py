@@ -59,7 +59,7 @@ def refusal(name: str, detail: str, settings: KafkaSettings) -> str | None:
         case "GROUP_AUTHORIZATION_FAILED":
             return f"{who} lacks an ACL: Read on group {settings.group!r}"
         case "TRANSACTIONAL_ID_AUTHORIZATION_FAILED":
-            return f"{who} lacks an ACL: Write on transactional ids prefixed '{settings.group}-'"
+            return f"{who} lacks an ACL: Write on transactional ids prefixed '{settings.group}:'"
         case "TOPIC_AUTHORIZATION_FAILED" | "CLUSTER_AUTHORIZATION_FAILED":
             return f"{who} lacks an ACL: {detail}"
     if found := re.search(r"certificate verify failed:? ?([^(]*)", detail):

@@ -26,9 +26,13 @@ STATE_CONFIG = {
 LARGEST_BATCH = 1_000_512
 
 
+class NoSuchTopic(StreamerError):
+    pass
+
+
 @dataclass(frozen=True)
 class Topic:
-    """A topic of the daemon's own, and the ACLs that the daemon needs on it."""
+    """A topic as it would be created, and the ACLs needed on it."""
 
     name: str
     partitions: int
@@ -46,6 +50,7 @@ class Survey:
 
 def prepare(settings: KafkaSettings) -> int:
     """Verify the topics, create those of the daemon that are missing, count input partitions."""
+    input_name(settings)
 
     def question(admin: KafkaAdminClient) -> int:
         found = _survey(admin, settings)
@@ -60,6 +65,7 @@ def prepare(settings: KafkaSettings) -> int:
 
 def survey(settings: KafkaSettings) -> Survey:
     """Raise what `prepare` would, but create nothing."""
+    input_name(settings)
 
     def question(admin: KafkaAdminClient) -> Survey:
         found = _survey(admin, settings)
@@ -70,16 +76,20 @@ def survey(settings: KafkaSettings) -> Survey:
     return ask(settings, question)
 
 
+def input_name(settings: KafkaSettings) -> str:
+    if not settings.topic:
+        raise StreamerError("no topic: give --topic, or set kafka.topic")
+    return settings.topic
+
+
 def existing(admin: KafkaAdminClient, settings: KafkaSettings, name: str, operation: str) -> int:
     """The partitions of a topic that must exist and allow `operation`."""
-    if not name:
-        raise StreamerError("no topic: give --topic, or set kafka.topic")
     if partitions := count_partitions(admin, settings, name, [operation]):
         return partitions
     others = [topic for topic in admin.list_topics() if not topic.startswith("__")]
     nearest = difflib.get_close_matches(name, others, n=1)
     hint = f"; did you mean {nearest[0]!r}?" if nearest else ""
-    raise StreamerError(f"Kafka at {settings.brokers} has no topic {name!r}{hint}")
+    raise NoSuchTopic(f"Kafka at {settings.brokers} has no topic {name!r}{hint}")
 
 
 def count_partitions(
@@ -114,7 +124,7 @@ def ensure(settings: KafkaSettings, topic: Topic) -> None:
     ask(settings, question)
 
 
-def _own_topics(settings: KafkaSettings, partitions: int) -> list[Topic]:
+def own_topics(settings: KafkaSettings, partitions: int) -> list[Topic]:
     topics = [
         Topic(settings.alerts_topic, 1, ("Write",)),
         Topic(settings.dead_letter_topic, 1, ("Write",)),
@@ -128,7 +138,7 @@ def _own_topics(settings: KafkaSettings, partitions: int) -> list[Topic]:
 
 def _survey(admin: KafkaAdminClient, settings: KafkaSettings) -> Survey:
     found = Survey(existing(admin, settings, settings.topic, "Read"), [], [])
-    for topic in _own_topics(settings, found.partitions):
+    for topic in own_topics(settings, found.partitions):
         partitions = count_partitions(admin, settings, topic.name, topic.operations)
         (found.present if partitions else found.missing).append(topic)
         if partitions and topic.name == settings.state_topic:

@@ -1,0 +1,1 @@
+"""The commands that stand beside the daemon: produce, check, feedback and demo."""

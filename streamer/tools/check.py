@@ -1,0 +1,171 @@
+"""A dry run: what `streamer run` would meet, and what it would make of it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import click
+import numpy as np
+
+from streamer.decode import Decoder, Rejected, Unavailable, load_priors
+from streamer.errors import StreamerError
+from streamer.kafka import plain, topics
+from streamer.kafka.access import verify_access
+from streamer.logs import printable
+from streamer.records import Feature, Messages
+from streamer.settings import Settings
+
+_MOST_FEATURES_SHOWN = 64
+_LABEL_WIDTH = 10
+
+
+@dataclass
+class Findings:
+    """What the decoder made of a sample of each partition."""
+
+    filtered: int = 0
+    rejected: list[tuple[int, Rejected]] = field(default_factory=list)
+    notices: dict[str, bool] = field(default_factory=dict)
+    """Each notice's text, and whether it is a warning."""
+    features: dict[int, Sequence[Feature]] = field(default_factory=dict)
+    records: Counter[tuple[int, str]] = field(default_factory=Counter)
+    """By partition and key."""
+
+    def homes(self) -> dict[str, list[int]]:
+        """The partitions of each key."""
+        homes = defaultdict(list)
+        for partition, key in self.records:
+            homes[key].append(partition)
+        return homes
+
+
+def check(settings: Settings, sample: int) -> None:
+    kafka = settings.kafka
+    features, _ = load_priors(settings)
+    _say("Settings", ["valid"])
+    found = topics.survey(kafka)
+    verify_access(kafka)
+    login = f" as {kafka.security.username}" if kafka.security.sasl else ""
+    _say("Kafka", [f"reached {kafka.brokers} ({kafka.security.protocol}{login})"])
+    _say(
+        "Topics",
+        [
+            f"{kafka.topic}: the input, {_count(found.partitions, 'partition')}",
+            *(f"{topic.name}: exists" for topic in found.present),
+            *(f"{topic.name}: would be created" for topic in found.missing),
+        ],
+    )
+    messages = plain.sample(kafka, found.partitions, sample)
+    if not messages:
+        _say("Sample", ["the topic is empty, so there is nothing to try the input settings on"])
+        return
+    findings = _decode(settings, features, messages)
+    _say("Sample", [_outcomes(findings, sum(map(len, messages.values())))])
+    _say("Rejected", _rejections(findings))
+    _say("Features", _features(findings))
+    _say("Notes", [text for text, warning in findings.notices.items() if not warning])
+    _say("Warnings", [text for text, warning in findings.notices.items() if warning])
+    _say("Streams", _streams(settings, findings))
+    if problem := _problem(settings, findings):
+        raise StreamerError(problem)
+
+
+def _decode(
+    settings: Settings, features: Sequence[Feature] | None, sample: Mapping[int, Messages]
+) -> Findings:
+    findings = Findings()
+    for partition, messages in sample.items():
+        decoder = Decoder(settings, features)
+        try:
+            parts = [decoder.decode(messages), decoder.flush()]
+        except Unavailable as error:
+            raise StreamerError(str(error)) from error
+        if decoder.features:
+            findings.features[partition] = decoder.features
+        for decoded in parts:
+            findings.filtered += decoded.filtered
+            findings.rejected += ((partition, rejected) for rejected in decoded.rejected)
+            findings.notices |= {notice.message: notice.warning for notice in decoded.notices}
+            if batch := decoded.batch:
+                for index, count in zip(*np.unique_counts(batch.key_index), strict=True):
+                    findings.records[partition, batch.keys[index]] += int(count)
+    return findings
+
+
+def _outcomes(findings: Findings, messages: int) -> str:
+    return (
+        f"{_count(messages, 'message')}: {_count(findings.records.total(), 'usable record')}, "
+        f"{findings.filtered:,} filtered out, {len(findings.rejected):,} rejected"
+    )
+
+
+def _rejections(findings: Findings) -> Iterator[str]:
+    for reason, count in Counter(one.reason for _, one in findings.rejected).most_common():
+        partition, first = next(pair for pair in findings.rejected if pair[1].reason == reason)
+        place = f"partition {partition}, offset {first.offset}"
+        yield f"{count:,} as {reason}, first at {place}: {first.detail}"
+
+
+def _features(findings: Findings) -> Iterator[str]:
+    choices: dict[str, list[int]] = defaultdict(list)
+    for partition, features in findings.features.items():
+        names = [_describe(feature) for feature in features[:_MOST_FEATURES_SHOWN]]
+        more = ", ..." if len(features) > len(names) else ""
+        choices[f"{len(features):,}: {', '.join(names)}{more}"].append(partition)
+    for choice, partitions in choices.items():
+        yield choice if len(choices) == 1 else f"in partitions {partitions}, {choice}"
+    if len(choices) > 1:
+        yield "the partitions choose differently; input.features makes them agree"
+
+
+def _describe(feature: Feature) -> str:
+    how = [feature.kind] * (feature.kind != "number") + ["log"] * feature.log
+    return f"{feature.name} ({', '.join(how)})" if how else feature.name
+
+
+def _streams(settings: Settings, findings: Findings) -> Iterator[str]:
+    if not findings.records:
+        return
+    warmup, homes = settings.detector.warmup, findings.homes()
+    partitions = Counter(partition for partition, _ in findings.records)
+    if not settings.input.key:
+        yield f"one for each partition, scored after its first {warmup:,} records"
+        return
+    typical = int(np.median(list(findings.records.values())))
+    yield f"{_count(len(homes), 'key')}, each scored after its first {warmup:,} records"
+    if typical < warmup:
+        needed = warmup * max(partitions.values())
+        yield (
+            f"the median key has {_count(typical, 'record')} in the sample: a partition needs "
+            f"about {needed:,} or more before most are scored"
+        )
+    if max(partitions.values()) > settings.keys.limit:
+        yield f"keys past keys.limit ({settings.keys.limit:,} a partition) would share one model"
+    if all(len(home) == 1 for home in homes.values()):
+        yield "the key follows the partitioning: each was in one partition"
+
+
+def _problem(settings: Settings, findings: Findings) -> str | None:
+    if not findings.records:
+        cause = "input.filter" if findings.filtered else "input.format, or try a --preset"
+        return f"no sampled message gives a usable record: check {cause}"
+    split = {key: home for key, home in findings.homes().items() if len(home) > 1}
+    if settings.input.key and split:
+        key, home = next(iter(split.items()))
+        return (
+            f"the topic is not partitioned by --key {','.join(settings.input.key)}: {key!r} is in "
+            f"partitions {home}, and would have a model in each "
+            f"({len(split):,} of {len(findings.homes()):,} keys are split); "
+            "have the producer send that field as the message key"
+        )
+    return None
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _say(label: str, lines: Iterable[str]) -> None:
+    for line in lines:
+        click.echo(click.style(label.ljust(_LABEL_WIDTH), bold=True) + printable(line))
+        label = ""

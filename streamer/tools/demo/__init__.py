@@ -1,0 +1,1 @@
+"""Real sensor data, through a Kafka socket, into a real daemon process."""
