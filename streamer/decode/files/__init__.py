@@ -1,0 +1,1 @@
+"""Files as a source of messages: each row or line is one, and its number is its offset."""

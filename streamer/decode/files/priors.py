@@ -1,0 +1,64 @@
+"""The files of clean history and known faults, read whole."""
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from streamer.decode.decoder import Decoder
+from streamer.decode.files import checks
+from streamer.decode.files.read import chunks
+from streamer.decode.files.source import open_source
+from streamer.decode.values import factorize
+from streamer.records import Batch, Feature, Priors
+from streamer.settings import Settings
+
+
+def load_priors(
+    settings: Settings, label: str | None = None
+) -> tuple[tuple[Feature, ...] | None, Priors]:
+    """The features of `detector.history`, or else of `detector.faults`, and both files' records.
+
+    With neither file the features are None. `label` names a field that must not be a feature.
+    """
+    features = history = faults = None
+    if settings.detector.history:
+        features, history = _read(settings.detector.history, settings, features, label)
+    if settings.detector.faults:
+        features, faults = _read(settings.detector.faults, settings, features, label)
+    return features, Priors(history, faults)
+
+
+def _read(
+    path: Path, settings: Settings, features: Sequence[Feature] | None, label: str | None
+) -> tuple[tuple[Feature, ...] | None, Batch]:
+    with open_source(path, settings, label) as source:
+        records = checks.first_records(source)
+        settings = _within(settings, checks.field_names(records))
+        checks.check_times(settings, records)
+        decoder = Decoder(settings, features, reader=source.reader, label=label)
+        batches = [chunk.decoded.batch for chunk in chunks(source, decoder)]
+    return decoder.features, _concatenate([batch for batch in batches if batch])
+
+
+def _within(settings: Settings, fields: Collection[str]) -> Settings:
+    """These files may lack the key, and then serve every stream, and the filter's fields too."""
+    given = settings.input
+    changes = {
+        "key": given.key if any(name in fields for name in given.key) else (),
+        "filter": {name: values for name, values in given.filter.items() if name in fields},
+    }
+    return settings.model_copy(update={"input": given.model_copy(update=changes)})
+
+
+def _concatenate(batches: Sequence[Batch]) -> Batch:
+    keys, key_index = factorize([one.keys[i] for one in batches for i in one.key_index.tolist()])
+    return Batch(
+        np.concatenate([batch.values for batch in batches]),
+        np.concatenate([batch.times for batch in batches]),
+        np.concatenate([batch.offsets for batch in batches]),
+        np.concatenate([batch.items for batch in batches]),
+        key_index,
+        keys,
+        {code: text for batch in batches for code, text in batch.texts.items()},
+    )

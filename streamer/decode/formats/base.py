@@ -1,0 +1,55 @@
+"""What a format must do, and the plain way to do the rest."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+
+from streamer.decode import limits
+from streamer.decode.columns import Columns, Wanted, from_records, join
+from streamer.decode.results import Unusable
+from streamer.decode.values import Record
+
+_RECORDS_AT_ONCE = 512
+
+
+class Format(ABC):
+    """`parse` defines a format. A faster `columns` must give just what the plain one would."""
+
+    @abstractmethod
+    def parse(self, value: bytes) -> list[Record | Unusable]:
+        """Each record of a message, or why it is none. Raises `Unusable` for the whole message."""
+
+    def prepare(self, values: Sequence[bytes | None]) -> None:  # noqa: B027
+        """Fetch what `parse` will need for these messages. Only this may raise `Unavailable`."""
+
+    def records(self, value: bytes | None) -> list[Record | Unusable]:
+        """`parse` within the limits. Every message gives at least one entry."""
+        if not value:
+            return [Unusable("empty", "the message has no value")]
+        if len(value) > limits.MESSAGE_BYTES:
+            return [Unusable("too_large", f"a message may have {limits.MESSAGE_BYTES} bytes")]
+        try:
+            return self.parse(value)
+        except Unusable as fault:
+            return [fault.kept()]
+
+    def columns(self, values: Sequence[bytes | None], wanted: Wanted) -> Columns:
+        """The wanted fields of all the records in `values`."""
+        return self.plain_columns(enumerate(values), wanted)
+
+    def plain_columns(self, values: Iterable[tuple[int, bytes | None]], wanted: Wanted) -> Columns:
+        """`columns` by way of `parse`, for messages given with their index."""
+        parts, records, refused = [], [], []
+        for message, value in values:
+            for item, record in enumerate(self.records(value)):
+                if isinstance(record, Unusable):
+                    refused.append((message, item, record))
+                else:
+                    records.append((message, item, record))
+            if len(records) >= _RECORDS_AT_ONCE:
+                parts.append(from_records(wanted, records))
+                records.clear()
+        if records:
+            parts.append(from_records(wanted, records))
+        columns = join(wanted, parts)
+        columns.refused = refused
+        return columns

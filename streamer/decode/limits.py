@@ -1,0 +1,19 @@
+"""Bounds on the input, far above real use. `docs/input.md` states them."""
+
+from streamer.decode.results import Unusable
+
+MESSAGE_BYTES = 4 * 2**20
+RECORDS = 20_000
+"""In one message of text. Packed float32 is bounded by its size alone."""
+FIELDS = 8192
+DEPTH = 16
+NAME_LENGTH = 256
+KEY_LENGTH = 512
+
+
+def check_records(count: int) -> None:
+    """Refuse a message of `count` records if that is none, or too many."""
+    if count == 0:
+        raise Unusable("empty", "the message holds no record")
+    if count > RECORDS:
+        raise Unusable("too_many_records", f"a message may hold {RECORDS} records")

@@ -1,0 +1,81 @@
+"""What decoding gives back."""
+
+from dataclasses import dataclass, field
+from typing import Literal, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamer.errors import StreamerError
+from streamer.records import Batch
+
+Reason = Literal[
+    "empty",
+    "malformed",
+    "unknown_schema",
+    "wrong_length",
+    "no_key",
+    "bad_time",
+    "no_values",
+    "too_large",
+    "too_deep",
+    "too_many_records",
+    "too_many_fields",
+    "name_too_long",
+    "key_too_long",
+]
+REASONS: tuple[Reason, ...] = get_args(Reason)
+
+
+class Unavailable(StreamerError):
+    """The schema registry cannot answer now. Nothing was consumed: offer the messages again."""
+
+
+class Unusable(Exception):
+    """Why a message or record is set aside. It leaves this package only as a `Rejected`."""
+
+    def __init__(self, reason: Reason, detail: str) -> None:
+        super().__init__(detail)
+        self.reason: Reason = reason
+        self.detail = detail
+
+    def kept(self) -> "Unusable":
+        """A copy to store, without the traceback that holds the message's parsed form alive."""
+        return Unusable(self.reason, self.detail)
+
+
+@dataclass(frozen=True, slots=True)
+class Rejected:
+    """A message, or one of its records, that cannot be scored."""
+
+    offset: int
+    item: int
+    reason: Reason
+    detail: str
+    value: bytes | None
+    """The whole message. Of several rejected records in one message, only the first has it."""
+    key: bytes | None
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    """Something that the user should hear about the input, in one printable line."""
+
+    kind: Literal["chosen", "left_out", "absent", "appeared", "vanished", "unreadable"]
+    message: str
+
+    @property
+    def warning(self) -> bool:
+        return self.kind not in ("chosen", "left_out")
+
+
+@dataclass(frozen=True, slots=True)
+class Decoded:
+    """The fate of every record: in the batch, rejected or filtered."""
+
+    batch: Batch | None = None
+    rejected: list[Rejected] = field(default_factory=list)
+    filtered: int = 0
+    notices: list[Notice] = field(default_factory=list)
+    labels: NDArray[np.float64] | None = None
+    """With a label field, for each row of the batch: 1 anomalous, 0 normal, NaN unknown."""

@@ -1,0 +1,107 @@
+"""What one field's value means as a number, a text, a category or a label, in every format."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Hashable, Sequence
+from hashlib import blake2b
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Cell = Any
+"""A field's value: a number, text, boolean or None, or one of Avro's logical types."""
+Record = dict[str, Cell]
+"""A record's fields, nested ones under dotted names."""
+
+_BOOLEANS = {"true": 1.0, "false": 0.0}
+_BLANKS = frozenset(["", "-", "?", "na", "n/a", "#n/a", "nan", "null", "none", "nil"])
+_NORMAL_LABELS = frozenset(["normal", "normal.", "benign", "ok", "no", "good"])
+_WHOLE = re.compile(r"(-?\d+)\.0+")
+_T = TypeVar("_T", bound=Hashable)
+
+
+class Tag(str):
+    """Text that its format declares to be a name, even if it looks like a number."""
+
+
+def to_number(cell: Cell) -> float:
+    """NaN where the cell is no number.
+
+    >>> [to_number(cell) for cell in (2, " 1.5 ", "True", None, "high")]
+    [2.0, 1.5, 1.0, nan, nan]
+    """
+    try:
+        return float(cell)
+    except OverflowError:
+        return math.inf
+    except (TypeError, ValueError):
+        return _BOOLEANS.get(cell.strip().lower(), math.nan) if isinstance(cell, str) else math.nan
+
+
+def is_blank(cell: Cell) -> bool:
+    """Whether the cell is one of the ways to write "no value"."""
+    if isinstance(cell, str):
+        return cell.strip().lower() in _BLANKS
+    return bool(cell is None or cell != cell)
+
+
+def to_text(cell: Cell) -> str:
+    """The one spelling of a key or category; empty if there is none.
+
+    >>> [to_text(cell) for cell in (80, 80.0, "80.0", " tcp ", True, None)]
+    ['80', '80', '80', 'tcp', 'true', '']
+    """
+    if isinstance(cell, str):
+        text = cell.strip()
+        if not text.isascii():  # JSON can spell half a surrogate pair, which cannot be written out
+            return unicodedata.normalize("NFC", text.encode(errors="backslashreplace").decode())
+        return whole[1] if (whole := _WHOLE.fullmatch(text)) else text
+    if is_blank(cell):
+        return ""
+    if isinstance(cell, bytes):
+        return _bytes_to_text(cell)
+    if isinstance(cell, float) and cell.is_integer():
+        return str(int(cell))
+    return str(cell).lower() if isinstance(cell, bool) else str(cell)
+
+
+def _bytes_to_text(cell: bytes) -> str:
+    text = cell.decode(errors="surrogateescape")
+    return text if text.isprintable() else "0x" + cell.hex()
+
+
+def to_code(text: str) -> float:
+    """A category's code: 24 bits of a hash, which float32 holds exactly."""
+    if not text:
+        return math.nan
+    return float(int.from_bytes(blake2b(text.encode(), digest_size=3).digest()))
+
+
+def to_label(text: str) -> float:
+    """0 for zero, false and words such as "normal"; 1 for anything else; NaN for no value."""
+    if is_blank(text):
+        return math.nan
+    return float(text.lower() not in _NORMAL_LABELS and to_number(text) != 0)
+
+
+def quoted(cell: Cell, limit: int = 60) -> str:
+    """The input's own text, fit for a message: short, and with control characters escaped."""
+    text = cell if isinstance(cell, str) else to_text(cell)
+    return repr(text[:limit]) + ("..." if len(text) > limit else "")
+
+
+def factorize(cells: Sequence[_T]) -> tuple[list[_T], NDArray[np.int64]]:
+    """The distinct cells in order of appearance, and each cell's place among them."""
+    places = {cell: place for place, cell in enumerate(dict.fromkeys(cells))}
+    return list(places), np.fromiter(map(places.__getitem__, cells), np.int64, len(cells))
+
+
+def distinct_texts(cells: Sequence[Cell]) -> tuple[list[str], NDArray[np.int64]]:
+    """`factorize` of the cells' texts, with each distinct cell converted only once."""
+    distinct, index = factorize(cells)
+    if not all(isinstance(cell, str) for cell in distinct) and bool in set(map(type, cells)):
+        return factorize(list(map(to_text, cells)))  # as dictionary keys, True and 1 are one
+    texts, merged = factorize(list(map(to_text, distinct)))
+    return texts, merged[index]
