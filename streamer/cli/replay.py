@@ -1,0 +1,40 @@
+"""`streamer replay`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from streamer.cli import options
+
+if TYPE_CHECKING:
+    from streamer.settings import Settings
+
+_FILE = click.Path(path_type=Path, dir_okay=False, readable=False)
+
+
+@click.command("replay", short_help="Find the incidents in a CSV or JSON Lines file.")
+@click.argument("file", type=_FILE)
+@click.option("--label", metavar="COLUMN", help="Measure against this column. It is never learned.")
+@click.option("--scores", type=_FILE, metavar="OUT.csv", help="Write a score for each row.")
+@click.option("--report", type=_FILE, metavar="OUT.html", help="Write a page of plots.")
+@options.input_flags
+@options.pass_settings
+def command(
+    file: Path, label: str | None, scores: Path | None, report: Path | None, settings: "Settings"
+) -> None:
+    """Find the incidents in FILE, as the daemon would in the same records.
+
+    FILE is CSV or JSON Lines, gzipped or not. Events go to stdout as JSON Lines, and a summary
+    to stderr.
+    """
+    from streamer.replay.outputs import refuse_overwrite
+    from streamer.replay.run import replay
+
+    config = click.get_current_context().params["config"]
+    refuse_overwrite(
+        inputs=[file, config, settings.detector.history, settings.detector.faults],
+        outputs={"--scores": scores, "--report": report},
+    )
+    summary = replay(file, settings, label=label, scores=scores, report=report)
+    click.echo(summary.text(), err=True)

@@ -1,0 +1,1 @@
+"""The driver that runs the engine over a file."""

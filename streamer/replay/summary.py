@@ -1,0 +1,155 @@
+"""What a replay says at its end, on stderr and in the report."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from streamer.decode import Chunk
+from streamer.engine import Output
+from streamer.logs import printable
+from streamer.replay.quality import Quality
+from streamer.report.incidents import IncidentLog
+
+Line = tuple[str, str]
+_NAMED_FEATURES = 12
+
+
+@dataclass
+class Summary:
+    file: str
+    warmup: int
+    quality: Quality | None
+    incidents: IncidentLog = field(default_factory=IncidentLog)
+    rows: int = 0
+    scored: int = 0
+    anomalous: int = 0
+    warming_up: int = 0
+    filtered: int = 0
+    filled: int = 0
+    shared: int = 0
+    refits: int = 0
+    rejected: Counter[str] = field(default_factory=Counter)
+    first_rejected: dict[str, str] = field(default_factory=dict)
+    features: list[str] = field(default_factory=list)
+    streams: Mapping[str, int] = field(default_factory=dict)
+    """The number of records of each stream that is left at the end."""
+    seconds: float = 0.0
+    cut_short: bool = False
+
+    def count_input(self, chunk: Chunk) -> None:
+        self.rows = chunk.rows
+        self.filtered += chunk.decoded.filtered
+        self.features = [feature.name for feature in chunk.features or ()]
+        for one in chunk.decoded.rejected:
+            self.rejected[one.reason] += 1
+            self.first_rejected.setdefault(one.reason, f"row {one.offset}: {one.detail}")
+
+    def count_output(self, output: Output) -> None:
+        unscored = int(np.isnan(output.scores).sum())
+        self.warming_up += unscored
+        self.scored += len(output.scores) - unscored
+        self.anomalous += int((output.scores > 1).sum())
+        self.filled += output.filled
+        self.shared += output.shared
+        self.refits += len(output.refits)
+
+    def text(self) -> str:
+        lines = [("file", self.file), *self.lines(), *(("warning", w) for w in self.warnings())]
+        width = max(len(name) for name, _ in lines)
+        return "\n".join(f"{name:<{width}}  {printable(value)}" for name, value in lines)
+
+    def for_report(self) -> dict[str, object]:
+        figures = [("Rows", f"{self.rows:,}"), ("Incidents", f"{self.incidents.count:,}")]
+        if self.scored:
+            figures.append(("Anomalous", f"{self.anomalous / self.scored:.2%}"))
+        if self.quality and self._ranking:
+            figures += [
+                ("AUROC", f"{self._ranking[0]:.3f}"),
+                ("Average precision", f"{self._ranking[1]:.3f}"),
+                ("False alarms", f"{self.quality.flagged[0] / self.quality.rows[0]:.2%}"),
+            ]
+        return {
+            "file": printable(self.file),
+            "figures": figures,
+            "summary": [(name, printable(value)) for name, value in self.lines()],
+            "warnings": [printable(warning) for warning in self.warnings()],
+        }
+
+    def lines(self) -> list[Line]:
+        outcomes = (
+            f"{self.scored:,} scored, {self.warming_up:,} warming up, "
+            f"{self.filtered:,} filtered, {self.rejected.total():,} rejected"
+        )
+        lines = [("rows", f"{self.rows:,} in {self.seconds:.1f} s"), ("records", outcomes)]
+        lines += [
+            ("rejected", f"{count:,} as {reason}, first at {self.first_rejected[reason]}")
+            for reason, count in self.rejected.most_common()
+        ]
+        if self.features:
+            names = ", ".join(self.features[:_NAMED_FEATURES])
+            more = ", ..." if len(self.features) > _NAMED_FEATURES else ""
+            lines.append(("features", f"{len(self.features):,}: {names}{more}"))
+        if self.filled:
+            lines.append(("missing values", f"{self.filled:,} filled in"))
+        lines.append(("streams", f"{len(self.streams):,}; models fitted: {self.refits:,}"))
+        if self.scored:
+            lines.append(("anomalous", _share(self.anomalous, self.scored, "scored records")))
+        still_open = f", {len(self.incidents.open):,} still open" if self.incidents.open else ""
+        lines.append(("incidents", f"{self.incidents.count:,}{still_open}"))
+        return lines + self._label_lines()
+
+    def warnings(self) -> list[str]:
+        warnings = []
+        if self.cut_short:
+            warnings.append("Stopped before the end of the file, because stdout was closed.")
+        elif not self.scored:
+            warnings.append(f"Nothing was scored: {self._why_unscored()}.")
+        elif self.warming_up > self.scored:
+            warnings.append(f"Most records were not scored: {self._why_unscored()}.")
+        if self.shared:
+            warnings.append(
+                f"{self.shared:,} records shared one model, because their keys were past "
+                "keys.limit. Raise it, or choose a --key with fewer values."
+            )
+        return warnings
+
+    @cached_property
+    def _ranking(self) -> tuple[float, float] | None:
+        return self.quality.ranking() if self.quality else None
+
+    def _label_lines(self) -> list[Line]:
+        if not self.quality or not self.scored:
+            return []
+        normal, labelled = self.quality.rows.tolist()
+        false, caught = self.quality.flagged.tolist()
+        if self._ranking:
+            auroc, precision = self._ranking
+            lines = [("AUROC", f"{auroc:.4f}"), ("average precision", f"{precision:.4f}")]
+        else:
+            absent = "normal" if labelled else "anomalous"
+            lines = [("AUROC", f"undefined, as no scored record is labelled {absent}")]
+        if normal:
+            lines.append(("false alarms", _share(false, normal, "normal records")))
+        if labelled:
+            lines.append(("detected", _share(caught, labelled, "labelled records")))
+        if count := self.incidents.count:
+            lines.append(("false incidents", f"{count - self.incidents.labelled:,} of {count:,}"))
+        return lines
+
+    def _why_unscored(self) -> str:
+        trains = f"the first {self.warmup:,} records of a stream only train"
+        advice = "Lower --warmup, or give detector.history"
+        if len(self.streams) < 2:
+            return f"{trains}, and there are {self.warming_up + self.scored:,}. {advice}"
+        sizes = sorted(self.streams.values())
+        return (
+            f"{trains}, and of {len(sizes):,} keys the median has {sizes[len(sizes) // 2]:,} "
+            f"and the busiest {sizes[-1]:,}. {advice}, or choose a --key with fewer values"
+        )
+
+
+def _share(part: int, whole: int, name: str) -> str:
+    return f"{part:,} of {whole:,} {name} ({part / whole:.2%})"

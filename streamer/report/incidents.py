@@ -1,0 +1,82 @@
+"""Events gathered back into incidents. All are counted, and the highest are kept."""
+
+import heapq
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamer.engine import Output
+from streamer.events import Event, FileSource
+from streamer.records import Batch
+
+SHARED = "(keys past the limit)"
+"""The name of the stream that takes the keys without a model of their own."""
+KEPT = 200
+
+
+def row_of(event: Event) -> int:
+    assert isinstance(event.source, FileSource)
+    return event.source.row
+
+
+@dataclass(slots=True)
+class Incident:
+    number: int
+    stream: str
+    opened: Event
+    explained: Event
+    """The event that brought the latest explanation."""
+    last: Event
+    labelled: bool = False
+    """Whether one of its anomalous records has the label."""
+
+
+class IncidentLog:
+    def __init__(self) -> None:
+        self.count = 0
+        self.labelled = 0
+        self.open: dict[str, Incident] = {}
+        self._highest: list[tuple[float, int, Incident]] = []
+
+    def add(self, batch: Batch, output: Output, labels: NDArray[np.float64] | None) -> None:
+        """`batch.keys` names streams: SHARED stands for each key without a model."""
+        hits = np.flatnonzero((output.scores > 1) & (labels == 1))
+        rows, keys = batch.offsets[hits], batch.key_index[hits]
+        streams, done = set(batch.keys), 0
+        for event in output.events:
+            before = max(done, int(np.searchsorted(rows, row_of(event))))
+            self._credit(batch, keys[done:before])
+            self._follow(event, event.key if event.key in streams else SHARED)
+            done = before
+        self._credit(batch, keys[done:])
+
+    def highest(self) -> list[Incident]:
+        """Up to KEPT incidents, open ones among them, in the order of their opening."""
+        ranked = heapq.nlargest(KEPT, [*self._highest, *map(_ranked, self.open.values())])
+        return sorted((incident for *_, incident in ranked), key=lambda one: one.number)
+
+    def _follow(self, event: Event, stream: str) -> None:
+        if event.type == "opened":
+            self.count += 1
+            self.open[event.incident] = Incident(self.count, stream, event, event, event)
+        incident = self.open[event.incident]
+        incident.last = event
+        if event.type == "updated":
+            incident.explained = event
+        elif event.type == "resolved":
+            keep = heapq.heappush if len(self._highest) < KEPT else heapq.heappushpop
+            keep(self._highest, _ranked(self.open.pop(event.incident)))
+
+    def _credit(self, batch: Batch, keys: NDArray[np.int64]) -> None:
+        if not len(keys):
+            return
+        streams = {batch.keys[key] for key in np.unique(keys).tolist()}
+        for incident in self.open.values():
+            if incident.stream in streams and not incident.labelled:
+                incident.labelled = True
+                self.labelled += 1
+
+
+def _ranked(incident: Incident) -> tuple[float, int, Incident]:
+    return incident.last.score, -incident.number, incident
