@@ -1,0 +1,97 @@
+"""Sensors with recurring faults, sent to a topic for as long as a test takes."""
+
+import itertools
+import threading
+
+import msgspec
+import numpy as np
+from kafka import KafkaProducer
+
+from streamer.decode import Decoder
+from streamer.engine import Engine
+from streamer.events import KafkaSource
+from streamer.records import Messages
+from streamer.settings.load import load_settings
+
+SETTINGS = {"input.key": "pump", "input.time": "time", "detector.warmup": 128}
+FAULT_EVERY, FAULT_LENGTH = 300, 60
+EPOCH = 1_700_000_000
+
+
+def readings(pump, seed):
+    """One a minute. After the first 300, 60 of every 300 are faulty."""
+    random = np.random.default_rng(seed)
+    for row in itertools.count():
+        flow, heat, noise = random.normal(size=3).round(4).tolist()
+        faulty = row >= FAULT_EVERY and row % FAULT_EVERY < FAULT_LENGTH
+        values = {"flow": flow + 25 * faulty, "heat": heat, "power": flow + noise / 2}
+        yield {"pump": pump, "time": EPOCH + 60 * row, **values}
+
+
+def messages(partition, pumps=2):
+    """(key, value) of the pumps in turn. One message in a hundred or so is not JSON."""
+    names = [f"pump-{partition}-{n}" for n in range(pumps)]
+    rows = zip(*(readings(name, [partition, n]) for n, name in enumerate(names)), strict=True)
+    for count, reading in enumerate(itertools.chain.from_iterable(rows), 1):
+        yield reading["pump"].encode(), msgspec.json.encode(reading)
+        if count % 97 == 0:
+            yield b"", b"not JSON %d" % count
+
+
+class Feed(threading.Thread):
+    """Inside `with`, sends `rate` messages a second to each partition."""
+
+    def __init__(self, address, topic, partitions, rate=250):
+        super().__init__(daemon=True)
+        self._producer = KafkaProducer(
+            bootstrap_servers=address, linger_ms=20, reconnect_backoff_max_ms=1000
+        )
+        self._topic, self._rate = topic, rate
+        self._sources = [messages(partition) for partition in range(partitions)]
+        self._ending = threading.Event()
+
+    def run(self):
+        while not self._ending.wait(0.1):
+            for partition, source in enumerate(self._sources):
+                for key, value in itertools.islice(source, self._rate // 10):
+                    self._producer.send(self._topic, value, key, partition=partition)
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self._ending.set()
+        self.join()
+        self._producer.close(timeout=120)
+
+
+def published(broker, daemon):
+    """What a read_committed consumer sees: each partition's events, and its dead letters."""
+    events, letters = {}, {}
+    for event in broker.read_json(daemon.alerts_topic):
+        events.setdefault(event["source"]["partition"], []).append(event)
+    for letter in broker.read(daemon.dead_letter_topic):
+        headers = dict(letter.headers)
+        partition, offset = int(headers["streamer.partition"]), int(headers["streamer.offset"])
+        letters.setdefault(partition, []).append((offset, letter.value))
+    return events, letters
+
+
+def undisturbed(broker, topic, settings=SETTINGS):
+    """The same for one pass over the whole topic, with no daemon."""
+    settings = load_settings(None, [f"{name}={value}" for name, value in settings.items()], {}, {})
+    events, letters = {}, {}
+    for partition, run in itertools.groupby(broker.read(topic), lambda m: m.partition):
+        values, keys, offsets, times = zip(
+            *((m.value, m.key, m.offset, m.timestamp) for m in run), strict=True
+        )
+        decoder = Decoder(settings)
+        decoded = decoder.decode(Messages(values, keys, np.array(offsets), np.array(times)))
+        engine = Engine(settings, decoder.features, KafkaSource(topic, partition, 0))
+        output = engine.process(decoded.batch)
+        if output.events:
+            events[partition] = msgspec.json.decode(msgspec.json.encode(output.events))
+        if decoded.rejected:
+            letters[partition] = [(one.offset, one.value) for one in decoded.rejected]
+    return events, letters
