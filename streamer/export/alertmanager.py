@@ -4,7 +4,6 @@ import ssl
 import threading
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
 import structlog
@@ -16,9 +15,7 @@ from streamer.export.alerts import encode
 from streamer.export.ledger import Alert, Ledger
 from streamer.export.metrics import Metrics
 from streamer.export.status import Statuses
-
-if TYPE_CHECKING:
-    from streamer.settings import Settings
+from streamer.settings import Settings
 
 log = structlog.get_logger()
 
@@ -32,7 +29,7 @@ _LONGEST_BACKOFF = 10.0
 class Alertmanager:
     """No method waits for the network, but for `close`. With no URL set, none does anything."""
 
-    def __init__(self, settings: "Settings", metrics: Metrics) -> None:
+    def __init__(self, settings: Settings, metrics: Metrics) -> None:
         urls = settings.alertmanager.urls
         self._instances = [_Instance(url.get_secret_value(), settings, metrics) for url in urls]
         self._metrics = metrics
@@ -67,7 +64,7 @@ class _Refused(Exception):
 
 
 class _Instance(threading.Thread):
-    def __init__(self, url: str, settings: "Settings", metrics: Metrics) -> None:
+    def __init__(self, url: str, settings: Settings, metrics: Metrics) -> None:
         super().__init__(name="alertmanager", daemon=True)
         self._settings = own = settings.alertmanager
         self._labels = {**own.labels, "group": settings.kafka.group}

@@ -3,7 +3,6 @@
 import heapq
 import math
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,10 +10,8 @@ from prometheus_client.core import GaugeMetricFamily, HistogramMetricFamily, Met
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
+from streamer.engine import StreamStatus
 from streamer.export.status import Statuses, count_states
-
-if TYPE_CHECKING:
-    from streamer.engine import StreamStatus
 
 FEATURES_PER_INCIDENT = 3
 SHARED_KEY = "(shared)"
@@ -62,7 +59,7 @@ class Partitions(Collector):
         yield streams
         yield from _stream_series(self._chosen(statuses))
 
-    def _chosen(self, statuses: Statuses) -> dict[tuple[str, str], "StreamStatus"]:
+    def _chosen(self, statuses: Statuses) -> dict[tuple[str, str], StreamStatus]:
         """The worst incidents, then the busiest streams: a choice that seldom changes."""
         every = ((partition, s) for partition, streams in statuses.items() for s in streams)
         chosen: dict[tuple[str, str], StreamStatus] = {}
@@ -71,11 +68,11 @@ class Partitions(Collector):
         return chosen
 
 
-def _rank(stream: "StreamStatus") -> tuple[float, int]:
+def _rank(stream: StreamStatus) -> tuple[float, int]:
     return stream.incident.score if stream.incident else -math.inf, stream.records
 
 
-def _stream_series(streams: Mapping[tuple[str, str], "StreamStatus"]) -> Iterator[Metric]:
+def _stream_series(streams: Mapping[tuple[str, str], StreamStatus]) -> Iterator[Metric]:
     which = "partition", "key"
     score = _gauge("stream_score", "The score of a stream's latest record.", *which)
     age = _gauge("stream_model_age_records", "Records since a stream's last refit.", *which)

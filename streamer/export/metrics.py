@@ -3,26 +3,24 @@
 import collections
 from collections.abc import Iterable, Mapping
 from importlib.metadata import version
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
 import prometheus_client as prometheus
 
+from streamer.decode import REASONS, Decoded
+from streamer.engine import Output
 from streamer.events import Event
 from streamer.export.collectors import Partitions, Scores
 from streamer.export.status import Statuses
-
-if TYPE_CHECKING:
-    from streamer.decode import Decoded
-    from streamer.engine import Output
-    from streamer.settings import Settings
+from streamer.settings import Settings
 
 _SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 _ITERATIONS = (1, 2, 3, 4, 6, 8, 12, 16, 32, 64)
 
 
 class Metrics:
-    def __init__(self, settings: "Settings") -> None:
+    def __init__(self, settings: Settings) -> None:
         prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = prometheus.CollectorRegistry()
         self._scores = Scores()
@@ -44,7 +42,7 @@ class Metrics:
             "Records by what became of them.",
             outcome=("scored", "warming_up", "filtered", "dead_letter"),
         )
-        self._dead_letters = counter("dead_letters", "Unusable records by reason.", reason=())
+        self._dead_letters = counter("dead_letters", "Unusable records by reason.", reason=REASONS)
         self._filled = counter("filled_values", "Missing or non-finite values that were filled.")
         self._shared = counter("shared_model_records", "Records given to a shared model.")
         self._evicted = counter("evicted_keys", "Keys whose state was deleted.")
@@ -77,14 +75,14 @@ class Metrics:
         )
         self.loop_turned()
 
-    def decoded(self, decoded: "Decoded") -> None:
+    def decoded(self, decoded: Decoded) -> None:
         if decoded.filtered:
             self._records.labels("filtered").inc(decoded.filtered)
         for reason, count in collections.Counter(r.reason for r in decoded.rejected).items():
             self._records.labels("dead_letter").inc(count)
             self._dead_letters.labels(reason).inc(count)
 
-    def scored(self, output: "Output") -> None:
+    def scored(self, output: Output) -> None:
         scores = output.scores[~np.isnan(output.scores)]
         self._scores.observe(scores)
         self._records.labels("scored").inc(len(scores))

@@ -2,14 +2,12 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 import msgspec
 
-if TYPE_CHECKING:
-    from streamer.engine import StreamStatus
+from streamer.engine import StreamStatus
 
-Statuses = Mapping[int, Sequence["StreamStatus"]]
+Statuses = Mapping[int, Sequence[StreamStatus]]
 """The streams of each owned partition. Other threads read it, so replace it, never change it."""
 
 STATES = ("warming_up", "normal", "incident")
@@ -36,7 +34,7 @@ def document(statuses: Statuses, key: str | None = None, state: str | None = Non
     )
 
 
-def _describe(partition: int, stream: "StreamStatus") -> dict[str, object]:
+def _describe(partition: int, stream: StreamStatus) -> dict[str, object]:
     model = {
         "number": stream.model,
         "age_records": stream.model_age_records,
