@@ -20,7 +20,7 @@ from streamer.replay.quality import Quality
 from streamer.replay.scores import ScoreWriter
 from streamer.replay.summary import Summary
 from streamer.report.builder import Report
-from streamer.report.incidents import SHARED
+from streamer.report.incidents import SHARED, IncidentLog
 from streamer.settings import Settings
 
 log = structlog.get_logger()
@@ -35,16 +35,15 @@ def replay(
 ) -> Summary:
     """Print the events of the file at `path`, and write the outputs that are asked for."""
     started = time.perf_counter()
-    summary = Summary(str(path), settings.detector.warmup, Quality() if label else None)
+    incidents = IncidentLog(settings.incidents.min_score)
+    summary = Summary(path, settings.detector.warmup, Quality() if label else None, incidents)
     scorer = _Scorer(path, settings, label)
-    with ExitStack() as stack:
-        stack.enter_context(threadpool_limits(1))
-        show_progress = stack.enter_context(progress_bar(path))
+    with threadpool_limits(1), progress_bar(path) as show_progress, ExitStack() as stack:
         page = writer = None
         if report:
             page_file = stack.enter_context(writing(report))
             spool = stack.enter_context(tempfile.TemporaryFile())
-            page = Report(settings, summary.incidents, spool)
+            page = Report(settings, incidents, spool)
         if scores:
             writer = ScoreWriter(stack.enter_context(writing(scores)))
 
@@ -53,7 +52,7 @@ def replay(
             if output and (batch := chunk.decoded.batch):
                 by_stream = scorer.by_stream(batch, output)
                 summary.count_output(output)
-                summary.incidents.add(by_stream, output, chunk.labels)
+                incidents.add(by_stream, output, chunk.labels)
                 if summary.quality and chunk.labels is not None:
                     summary.quality.add(output.scores, chunk.labels)
                 if writer:
@@ -63,7 +62,7 @@ def replay(
                 if not print_events(output.events) and not (writer or page):
                     summary.cut_short = True
                     break
-            caption = f"rows: {summary.rows:,}  incidents: {summary.incidents.count:,}"
+            caption = f"rows: {summary.rows:,}  incidents: {incidents.count:,}"
             show_progress(chunk.bytes_read, caption)
 
         summary.streams = scorer.streams()

@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
-from streamer.decode import Chunk
+from streamer.decode import Chunk, Notice
 from streamer.engine import Output
 from streamer.logs import printable
 from streamer.replay.quality import Quality
@@ -15,14 +16,15 @@ from streamer.report.incidents import IncidentLog
 
 Line = tuple[str, str]
 _NAMED_FEATURES = 12
+_KEPT_NOTICES = 10
 
 
 @dataclass
 class Summary:
-    file: str
+    file: Path
     warmup: int
     quality: Quality | None
-    incidents: IncidentLog = field(default_factory=IncidentLog)
+    incidents: IncidentLog
     rows: int = 0
     scored: int = 0
     anomalous: int = 0
@@ -34,6 +36,8 @@ class Summary:
     rejected: Counter[str] = field(default_factory=Counter)
     first_rejected: dict[str, str] = field(default_factory=dict)
     features: list[str] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
+    """The first few, for the report. All are logged as they come."""
     streams: Mapping[str, int] = field(default_factory=dict)
     """The number of records of each stream that is left at the end."""
     seconds: float = 0.0
@@ -43,6 +47,7 @@ class Summary:
         self.rows = chunk.rows
         self.filtered += chunk.decoded.filtered
         self.features = [feature.name for feature in chunk.features or ()]
+        self.notices += chunk.decoded.notices[: _KEPT_NOTICES - len(self.notices)]
         for one in chunk.decoded.rejected:
             self.rejected[one.reason] += 1
             self.first_rejected.setdefault(one.reason, f"row {one.offset}: {one.detail}")
@@ -57,7 +62,7 @@ class Summary:
         self.refits += len(output.refits)
 
     def text(self) -> str:
-        lines = [("file", self.file), *self.lines(), *(("warning", w) for w in self.warnings())]
+        lines = [*self.lines(), *(("warning", warning) for warning in self.warnings())]
         width = max(len(name) for name, _ in lines)
         return "\n".join(f"{name:<{width}}  {printable(value)}" for name, value in lines)
 
@@ -71,10 +76,11 @@ class Summary:
                 ("Average precision", f"{self._ranking[1]:.3f}"),
                 ("False alarms", f"{self.quality.flagged[0] / self.quality.rows[0]:.2%}"),
             ]
+        told = [("input", notice.message) for notice in self.notices if notice.kind != "chosen"]
         return {
-            "file": printable(self.file),
+            "file": printable(self.file.name),
             "figures": figures,
-            "summary": [(name, printable(value)) for name, value in self.lines()],
+            "summary": [(name, printable(value)) for name, value in self.lines() + told],
             "warnings": [printable(warning) for warning in self.warnings()],
         }
 
@@ -97,7 +103,7 @@ class Summary:
         lines.append(("streams", f"{len(self.streams):,}; models fitted: {self.refits:,}"))
         if self.scored:
             lines.append(("anomalous", _share(self.anomalous, self.scored, "scored records")))
-        still_open = f", {len(self.incidents.open):,} still open" if self.incidents.open else ""
+        still_open = f" ({len(self.incidents.open):,} still open)" if self.incidents.open else ""
         lines.append(("incidents", f"{self.incidents.count:,}{still_open}"))
         return lines + self._label_lines()
 

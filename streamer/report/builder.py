@@ -120,8 +120,8 @@ def _described(incident: Incident, numbers: Mapping[str, int], trace: Trace) -> 
         "times": [_milliseconds(event) for event in ends],
         "open": incident.last.type != "resolved",
         "reason": incident.last.reason,
-        "peak": incident.last.score,
-        "records": incident.last.records,
+        "peak": incident.peak,
+        "records": incident.records,
         "labelled": incident.labelled,
         "explainedRow": row_of(incident.explained),
         "features": [

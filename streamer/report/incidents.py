@@ -28,12 +28,15 @@ class Incident:
     explained: Event
     """The event that brought the latest explanation."""
     last: Event
+    peak: float = 0.0
+    records: int = 0
     labelled: bool = False
     """Whether one of its anomalous records has the label."""
 
 
 class IncidentLog:
-    def __init__(self) -> None:
+    def __init__(self, min_score: float) -> None:
+        self._min_score = min_score
         self.count = 0
         self.labelled = 0
         self.open: dict[str, Incident] = {}
@@ -41,7 +44,7 @@ class IncidentLog:
 
     def add(self, batch: Batch, output: Output, labels: NDArray[np.float64] | None) -> None:
         """`batch.keys` names streams: SHARED stands for each key without a model."""
-        hits = np.flatnonzero((output.scores > 1) & (labels == 1))
+        hits = np.flatnonzero((output.scores > self._min_score) & (labels == 1))
         rows, keys = batch.offsets[hits], batch.key_index[hits]
         streams, done = set(batch.keys), 0
         for event in output.events:
@@ -50,6 +53,7 @@ class IncidentLog:
             self._follow(event, event.key if event.key in streams else SHARED)
             done = before
         self._credit(batch, keys[done:])
+        self._catch_up(batch, output)
 
     def highest(self) -> list[Incident]:
         """Up to KEPT incidents, open ones among them, in the order of their opening."""
@@ -61,12 +65,24 @@ class IncidentLog:
             self.count += 1
             self.open[event.incident] = Incident(self.count, stream, event, event, event)
         incident = self.open[event.incident]
-        incident.last = event
+        incident.last, incident.peak, incident.records = event, event.score, event.records
         if event.type == "updated":
             incident.explained = event
         elif event.type == "resolved":
             keep = heapq.heappush if len(self._highest) < KEPT else heapq.heappushpop
             keep(self._highest, _ranked(self.open.pop(event.incident)))
+
+    def _catch_up(self, batch: Batch, output: Output) -> None:
+        """Count what open incidents have gained since their last event; a file may end in one."""
+        flagged = np.flatnonzero(output.scores > self._min_score)
+        if not self.open or not len(flagged):
+            return
+        incidents = {incident.stream: incident for incident in self.open.values()}
+        columns = (batch.key_index[flagged], batch.offsets[flagged], output.scores[flagged])
+        for key, row, score in zip(*(column.tolist() for column in columns), strict=True):
+            incident = incidents.get(batch.keys[key])
+            if incident and row > row_of(incident.last):
+                incident.peak, incident.records = max(incident.peak, score), incident.records + 1
 
     def _credit(self, batch: Batch, keys: NDArray[np.int64]) -> None:
         if not len(keys):
@@ -79,4 +95,4 @@ class IncidentLog:
 
 
 def _ranked(incident: Incident) -> tuple[float, int, Incident]:
-    return incident.last.score, -incident.number, incident
+    return incident.peak, -incident.number, incident

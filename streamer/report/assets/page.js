@@ -59,6 +59,12 @@ function listIncidents() {
   return listed;
 }
 
+function listNote(listed) {
+  const kept = data.incidents.length;
+  const part = kept < data.incidentCount ? `From the ${kept} highest of ${count(data.incidentCount)}. ` : "";
+  return part + (listed.length ? "Choose one to see its features." : "None.");
+}
+
 async function showIncident(incident) {
   view.incident?.line.classList.remove("chosen");
   view.incident = incident;
@@ -71,7 +77,7 @@ async function showIncident(incident) {
   const [first, last] = incident.rows.map(count);
   byId("incident-note").textContent =
     (incident.open ? `From row ${first}, still open.` : `Rows ${first} to ${last}, ${ENDINGS[incident.reason]}.`)
-    + ` Values at row ${count(incident.explainedRow)}.`;
+    + ` The table is of row ${count(incident.explainedRow)}.`;
   body("features").replaceChildren(...incident.features.map(({ name, observed, expected, share }) => {
     const bar = element("span", [], { className: "share" });
     bar.style.width = `${120 * share}px`;
@@ -90,7 +96,8 @@ async function showStream(trace) {
   const thinned = trace.rowsPerPoint > 1 ? `Each point is the highest of ${count(trace.rowsPerPoint)} rows. ` : "";
   const zone = trace.time ? "Times are UTC. " : "";
   byId("timeline-note").textContent = `${thinned}${zone}Drag to zoom, double-click to go back.`;
-  byId("incident-sections").hidden = !listed.length;
+  byId("incident").style.visibility = listed.length ? "visible" : "hidden";
+  byId("incidents-note").textContent = listNote(listed);
   await drawTimeline(trace, listed, data);
   if (listed.length) await showIncident(listed.reduce((a, b) => (b.peak > a.peak ? b : a)));
 }
@@ -104,11 +111,6 @@ async function showPlots() {
     title: "Sort",
     onclick: () => { view.order = column; listIncidents(); },
   }))));
-  byId("incidents-note").textContent = data.incidents.length < data.incidentCount
-    ? `The ${count(data.incidents.length)} highest of ${count(data.incidentCount)}. Choose one to see why it opened.`
-    : "Choose one to see why it opened.";
-  byId("thresholds-note").textContent =
-    "Counted from this replay's scores. To use one: --set incidents.min_score=VALUE";
   await showStream(view.trace);
   byId("timeline").on("plotly_click", ({ points: [{ customdata, pointIndex }] }) => {
     const row = view.trace.row[pointIndex];
@@ -121,5 +123,5 @@ async function showPlots() {
 }
 
 showHeader();
-byId("timeline-section").hidden = byId("threshold-section").hidden = byId("incident-sections").hidden = !view.trace;
+byId("timeline-section").hidden = byId("incident-sections").hidden = !view.trace;
 Promise.resolve(view.trace && showPlots()).then(() => { document.body.dataset.drawn = "true"; });

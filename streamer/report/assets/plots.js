@@ -111,7 +111,7 @@ function drawTimeline(trace, incidents, { threshold, labelled }) {
   const marks = [ticks("refits", trace.refit, GREY, 6), ticks("incidents", trace.opened, RED, 8), bars];
   if (labelled) marks.push(ticks("labelled", trace.labelled, AMBER, 8));
   return draw("timeline", [...scoreLines(trace), ...marks], {
-    height: 330, uirevision: trace.key ?? true,
+    height: 320, uirevision: trace.key ?? true,
     xaxis: { ...placeAxis(trace, "y2"), range: [x[0], x.at(-1)] },
     yaxis: { ...scoreAxis(trace), domain: [0.07 * lanes.length + 0.04, 1] },
     yaxis2: {
@@ -119,8 +119,15 @@ function drawTimeline(trace, incidents, { threshold, labelled }) {
       tickvals: lanes.map((_, i) => i), ticktext: lanes, showgrid: false, zeroline: false,
     },
     shapes: [level(height(threshold), "y", RED)],
-    annotations: [note(`threshold ${number(threshold)}`, height(threshold), "y", RED)],
+    annotations: [note(`threshold ${number(threshold)}`, height(threshold), "y", RED), ...warmUpNote(trace)],
   });
+}
+
+function warmUpNote(trace) {
+  const scored = trace.peak.findIndex((score) => score !== null);
+  if (scored >= 0 && scored < trace.peak.length / 12) return [];
+  const middle = positions(trace)[(scored < 0 ? trace.peak.length : scored) >> 1];
+  return [{ text: "warming up", x: middle, y: 0.4, showarrow: false, font: { color: GREY } }];
 }
 
 function markOnTimeline(trace, incident) {
@@ -136,7 +143,7 @@ function drawCloseup(incident, { threshold }) {
   const domain = (i) => [1 - (i + 1) / panels, 1 - (i + 0.2) / panels];
   const lines = scoreLines(trace);
   const layout = {
-    height: 50 + 82 * panels,
+    height: 50 + Math.max(82 * panels, 270), margin: { l: 68, r: 64, t: 8, b: 38 },
     xaxis: placeAxis(trace, panels > 1 ? `y${panels}` : "y"),
     yaxis: { ...scoreAxis(trace), domain: domain(0), tickvals: [1], ticktext: ["1"] },
     shapes: [band(extent(trace, incident)), level(height(threshold), "y", RED)],
@@ -150,7 +157,8 @@ function drawCloseup(incident, { threshold }) {
     });
     layout[`yaxis${axis}`] = { domain: domain(i + 1), nticks: 4, fixedrange: true, zeroline: false, gridcolor: GRID };
     layout.annotations.push(note(plain(clip(name, 60)), domain(i + 1)[1], "paper", "#1c2430"));
-    if (expected !== null) layout.shapes.push(level(expected, `y${axis}`, GREEN));
+    layout.shapes.push(level(expected, `y${axis}`, GREEN));
+    layout.annotations.push({ ...note("expected", expected, `y${axis}`, GREEN), x: 1, xanchor: "left", yanchor: "middle" });
   });
   return draw("closeup", lines, layout);
 }
@@ -162,8 +170,8 @@ function drawThresholds(thresholds, { threshold }) {
     marker: { color: thresholds.map(([score]) => (score === threshold ? RED : "#a9bfdf")) },
   };
   return draw("thresholds", [bars], {
-    height: 230, margin: { l: 8, r: 8, t: 20, b: 44 },
-    xaxis: { type: "category", title: { text: "incidents.min_score" }, fixedrange: true },
+    height: 130, margin: { l: 8, r: 8, t: 20, b: 20 },
+    xaxis: { type: "category", fixedrange: true },
     yaxis: { visible: false, fixedrange: true, rangemode: "nonnegative" },
   });
 }

@@ -1,0 +1,145 @@
+import json
+import re
+
+import pytest
+
+from streamer.report import builder, incidents
+from tests.support.browser import evaluate
+from tests.support.replay import interleave, read_csv, replay, sensor_rows, write_csv
+
+LABELLED = ("--time", "time", "--label", "fault")
+KEYS = ["</script><script>console.error(1)</script>", "<!--<script> $data &amp;", "__proto__"]
+FEATURE = '<a href="x">p</a><img src=x onerror=console.error(2)>'
+TEXTS = "const texts = (q) => [...document.querySelectorAll(q)].map((e) => e.textContent);"
+
+
+@pytest.fixture
+def report(tmp_path):
+    return tmp_path / "report.html"
+
+
+def data_of(report):
+    return json.loads(re.search(r'id="data">(.*?)</script>', report.read_text("utf-8"))[1])
+
+
+def opened(result):
+    return [event for event in result.events if event["type"] == "opened"]
+
+
+def test_in_a_browser_hostile_names_are_text_and_the_controls_work(tmp_path, report):
+    names = ("flow", FEATURE, "heat")
+    streams = {
+        key: sensor_rows(500, names, [range(300 + 40 * i, 330 + 40 * i)], seed=i)
+        for i, key in enumerate(KEYS)
+    }
+    path = write_csv(tmp_path / "<b>pump.csv", interleave(streams))
+    result = replay(path, *LABELLED, "--key", "site", "--warmup", 256, "--report", report)
+    seen = evaluate(
+        report,
+        TEXTS
+        + """
+        const pause = () => new Promise((go) => setTimeout(go, 300));
+        const seen = {file: texts("h1")[0], options: texts("option"), titles: []};
+        for (const line of document.querySelectorAll("#incidents tbody tr")) {
+          line.click();
+          await pause();
+          seen.titles.push(texts("#incident-title")[0]);
+        }
+        const choice = document.querySelector("select");
+        choice.selectedIndex = seen.options.indexOf("__proto__");
+        choice.dispatchEvent(new Event("change"));
+        await pause();
+        return {
+          ...seen,
+          keys: texts("#incidents td:nth-child(3)"),
+          feature: texts("#features td"),
+          panels: texts("#closeup .annotation-text"),
+          lanes: texts("#timeline .y2tick"),
+          lines: document.querySelectorAll("#timeline path.js-line").length,
+          bars: texts("#thresholds .bartext"),
+          injected: document.querySelectorAll("body img, body a, body b").length,
+          requests: performance.getEntriesByType("resource").length,
+        };""",
+    )
+    assert seen["file"].endswith("<b>pump.csv")
+    assert set(seen["options"]) == {"all keys", *KEYS}
+    assert seen["titles"] == [
+        f"Incident {number} on {event['key']}" for number, event in enumerate(opened(result), 1)
+    ]
+    assert set(seen["keys"]) == {"__proto__"}
+    name, observed, expected = seen["feature"][:3]
+    assert (name, float(observed), float(expected)) == (
+        FEATURE,
+        pytest.approx(70, abs=4),
+        pytest.approx(50, abs=4),
+    )
+    assert FEATURE in seen["panels"]
+    assert seen["lanes"] == ["refits", "labelled", "incidents"]
+    assert seen["lines"] >= 2
+    assert seen["bars"][0] == str(len(opened(result)))
+    assert (seen["injected"], seen["requests"]) == (0, 0)
+
+
+def test_in_a_browser_a_report_without_scores_says_why(tmp_path, report):
+    path = write_csv(tmp_path / "in.csv", sensor_rows(50, faults=()))
+    replay(path, "--ignore", "fault", "--report", report)
+    [warning] = evaluate(report, TEXTS + 'return texts("#warnings li");')
+    assert warning.startswith("Nothing was scored")
+
+
+@pytest.mark.parametrize("limit", [1, 2])
+def test_each_threshold_shows_the_incidents_of_a_replay_at_it(tmp_path, report, limit):
+    streams = {key: sensor_rows(1200, faults=(), seed=i) for i, key in enumerate("abc")}
+    for rows in streams.values():
+        for size, start in enumerate(range(300, 1200, 130)):
+            for row in rows[start : start + 8]:
+                row["heat"] += 3 * 1.6**size
+    path = write_csv(tmp_path / "in.csv", interleave(streams))
+    flags = (*LABELLED, "--key", "site", "--warmup", 256, "--set", f"keys.limit={limit}")
+    replay(path, *flags, "--set", "incidents.min_score=1.01", "--report", report)
+    shown = dict(data_of(report)["thresholds"])
+    for threshold in (1, 2, 3):
+        again = replay(path, *flags, "--set", f"incidents.min_score={threshold}")
+        assert shown[threshold] == len(opened(again))
+    assert shown[1] > shown[3]
+
+
+def test_a_long_replay_is_thinned_without_losing_its_peaks(tmp_path, report, monkeypatch):
+    monkeypatch.setattr(builder, "OVERVIEW_POINTS", 30)
+    monkeypatch.setattr(incidents, "KEPT", 2)
+    monkeypatch.setattr("streamer.report.recording._BLOCK_BYTES", 5000)
+    rows = sensor_rows(faults=())
+    for start, size in ((600, 20), (750, 2000), (900, 40), (1050, 200)):
+        for row in rows[start : start + 5]:
+            row["heat"] += size
+    scores = tmp_path / "scores.csv"
+    path = write_csv(tmp_path / "in.csv", rows)
+    result = replay(path, *LABELLED, "--report", report, "--scores", scores)
+    data, values = data_of(report), [float(line["score"] or "-inf") for line in read_csv(scores)]
+    peaks = [max(values[start : start + 40]) for start in range(480, 1200, 40)]
+    assert data["streams"][0]["peak"] == pytest.approx([None] * 12 + peaks)
+    assert data["incidentCount"] == len(opened(result)) >= 4
+    assert [one["rows"][0] // 150 * 150 for one in data["incidents"]] == [750, 1050]
+    assert max(data["incidents"][0]["trace"]["values"][0]) == pytest.approx(2050, abs=5)
+
+
+def test_an_incident_that_outlasts_the_file_counts_all_its_records(tmp_path, report):
+    path = write_csv(tmp_path / "in.csv", sensor_rows(650, faults=[range(600, 650)]))
+    replay(path, *LABELLED, "--report", report)
+    last = data_of(report)["incidents"][-1]
+    assert (last["open"], last["records"]) == (True, 50)
+
+
+@pytest.mark.parametrize(("year", "dated"), [("2025", True), ("2099", False)])
+def test_a_stray_timestamp_makes_the_axis_count_rows(tmp_path, report, year, dated):
+    rows = sensor_rows(600, faults=())
+    rows[550]["time"] = rows[550]["time"].replace("2025", year)
+    replay(write_csv(tmp_path / "in.csv", rows), *LABELLED, "--report", report)
+    assert (data_of(report)["streams"][0]["time"] is not None) == dated
+
+
+def test_the_page_holds_no_setting_of_a_connection(tmp_path, report):
+    path = write_csv(tmp_path / "in.csv", sensor_rows(50, faults=()))
+    replay(path, "--set", "input.registry.url=http://me:hunter2@registry", "--report", report)
+    assert ["detector.warmup", "512"] in data_of(report)["settings"]
+    assert "hunter2" not in report.read_text("utf-8")
