@@ -1,0 +1,117 @@
+"""Log lines about input that is read without error but not put to good use."""
+
+import collections
+import time
+
+import numpy as np
+import structlog
+
+from streamer.daemon.context import Context
+from streamer.decode import Decoded
+from streamer.engine import Output
+from streamer.export import Statuses
+from streamer.records import Batch, Messages
+
+log = structlog.get_logger()
+
+_REPEAT_AFTER = 600.0
+_WARMUPS_PER_TALLY = 4
+"""One stream's warm-up is then well under half of the records that are judged together."""
+_SAMPLED_ROWS = 256
+_REMEMBERED_KEYS = 4096
+_REMEDIES = {
+    "warming_up": "each key needs detector.warmup records: lower it, or choose a coarser --key",
+    "dead_letter": "the dead letters' headers give the reasons",
+    "filtered": "check input.filter",
+}
+
+
+class Advice:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._said_at: dict[str, float] = {}
+        self._tallies: dict[int, collections.Counter[str]] = {}
+        self._homes: dict[str, tuple[int, bytes | None]] = {}
+        self._split: set[str] = set()
+        self._sampled: set[int] = set()
+        self._sees_several = True
+
+    def observe(
+        self, partition: int, messages: Messages, decoded: Decoded, output: Output | None
+    ) -> None:
+        for notice in decoded.notices:
+            (log.warning if notice.warning else log.info)(notice.message, partition=partition)
+        for rejected in {one.reason: one for one in reversed(decoded.rejected)}.values():
+            self._warn(
+                "message sent to the dead-letter topic",
+                rejected.reason,
+                partition=partition,
+                offset=rejected.offset,
+                reason=rejected.reason,
+                detail=rejected.detail,
+            )
+        if output and output.shared:
+            self._warn(
+                "more keys than keys.limit: the others share one model",
+                partition=partition,
+                limit=self._context.settings.keys.limit,
+            )
+        self._tally(partition, decoded, output)
+        keyed = self._context.settings.input.key and self._context.partitions > 1
+        if keyed and decoded.batch and partition not in self._sampled:
+            self._sampled.add(partition)
+            self._sample_keys(partition, messages, decoded.batch)
+
+    def review(self, statuses: Statuses) -> None:
+        """Call now and then. Between two calls, one batch of each partition is sampled."""
+        self._sampled.clear()
+        self._sees_several = len(statuses) > 1
+        self._context.metrics.split_keys(len(self._split))
+        if self._split:
+            self._warn(
+                "the input is not partitioned by --key, so a key's records are split among "
+                "several models: have the producer send that field as the message key",
+                key=self._context.settings.input.key,
+                example=min(self._split),
+            )
+
+    def _tally(self, partition: int, decoded: Decoded, output: Output | None) -> None:
+        tally = self._tallies.setdefault(partition, collections.Counter())
+        tally.update(dead_letter=len(decoded.rejected), filtered=decoded.filtered)
+        if output:
+            warming = int(np.isnan(output.scores).sum())
+            tally.update(warming_up=warming, scored=len(output.scores) - warming)
+        # A filter is meant to drop most of a mixed topic, but not all of it.
+        wanted = tally.total() - tally["filtered"]
+        judged = wanted or tally["filtered"]
+        if judged < _WARMUPS_PER_TALLY * self._context.settings.detector.warmup:
+            return
+        if tally["scored"] < judged / 2:
+            cause = (
+                max(("warming_up", "dead_letter"), key=tally.__getitem__) if wanted else "filtered"
+            )
+            self._warn(
+                f"most records are not scored: {_REMEDIES[cause]}", partition=partition, **+tally
+            )
+        tally.clear()
+
+    def _sample_keys(self, partition: int, messages: Messages, batch: Batch) -> None:
+        """A key is split if it turns up in two partitions. A replica that has only one goes by
+        the message key, which must be there and always the same."""
+        rows = np.flatnonzero(batch.offsets >= messages.offsets[0])[:_SAMPLED_ROWS]
+        places = messages.offsets.searchsorted(batch.offsets[rows])
+        for index, place in zip(batch.key_index[rows].tolist(), places.tolist(), strict=True):
+            key, message_key = batch.keys[index], messages.keys[place]
+            message_key = message_key and message_key[:256]
+            if key not in self._homes and len(self._homes) >= _REMEMBERED_KEYS:
+                continue
+            home, usual_key = self._homes.setdefault(key, (partition, message_key))
+            strays = message_key is None or message_key != usual_key
+            if home != partition or (strays and not self._sees_several):
+                self._split.add(key)
+
+    def _warn(self, message: str, kind: str = "", /, **fields: object) -> None:
+        now = time.monotonic()
+        if now >= self._said_at.get(message + kind, -_REPEAT_AFTER) + _REPEAT_AFTER:
+            self._said_at[message + kind] = now
+            log.warning(message, **fields)

@@ -1,0 +1,6 @@
+"""A partition's state as records of a compacted topic. Nothing here talks to Kafka."""
+
+from streamer.state.envelope import BadState, Record
+from streamer.state.store import Checkpoint, Head, Store
+
+__all__ = ["BadState", "Checkpoint", "Head", "Record", "Store"]
