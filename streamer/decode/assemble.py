@@ -43,7 +43,10 @@ class Assembler:
         key_faults = [routing.key_fault(given, key) for key in keys]
         bad_key = np.array([fault is not None for fault in key_faults], bool)[key_index]
         bad_time = seconds == times.UNREADABLE
-        unusable = bad_key | bad_time | np.isnan(values).all(axis=1)
+        empty = np.isnan(values).all(axis=1)
+        unusable = bad_key | bad_time | empty
+        if given.skip_empty:
+            wanted &= bad_key | bad_time | ~empty
         refused = list(columns.refused)
         for row in np.flatnonzero(wanted & unusable).tolist():
             fault = key_faults[key_index[row]]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, repeat
 
 import numpy as np
 from numpy.typing import NDArray
@@ -50,7 +50,7 @@ class Columns:
     def read_numbers(self, column: int, name: str, cells: Sequence[Cell]) -> None:
         """Fill a column of `numbers` from cells of any kind."""
         try:
-            self.numbers[:, column] = np.fromiter(map(float, cells), np.float64, len(cells))
+            self.numbers[:, column] = np.fromiter(cells, np.float64, len(cells))  # None is NaN
         except (TypeError, ValueError, OverflowError):
             self.numbers[:, column] = list(map(to_number, cells))
             gaps = np.flatnonzero(np.isnan(self.numbers[:, column])).tolist()
@@ -62,10 +62,11 @@ def from_records(wanted: Wanted, records: Sequence[tuple[int, int, Record]]) -> 
     """The columns of records given with their message and item."""
     columns = Columns.blank(wanted, [message for message, _, _ in records])
     columns.item[:] = [item for _, item, _ in records]
+    fields = [record for _, _, record in records]
     for column, name in enumerate(wanted.numbers):
-        columns.read_numbers(column, name, [record.get(name) for _, _, record in records])
+        columns.read_numbers(column, name, list(map(dict.get, fields, repeat(name))))
     for name in wanted.cells:
-        columns.cells[name] = [record.get(name) for _, _, record in records]
+        columns.cells[name] = list(map(dict.get, fields, repeat(name)))
     for message, _, record in reversed(records):
         columns.shapes[tuple(record)] = message, record
     return columns

@@ -80,6 +80,8 @@ class InputSettings(Section):
     """Fields that are never features; `*` matches any text."""
     filter: dict[str, Texts] = Field(default_factory=dict)
     """Keeps the records whose fields have one of these values; `*` matches any text."""
+    skip_empty: bool = False
+    """Count a record with a value for none of the features as filtered, not as a dead letter."""
     records: str | None = Field(None, min_length=1)
     """The top-level field that wraps a message's record or list of records."""
     columns: Annotated[int, Field(ge=1, le=MAX_FEATURES, strict=True)] | Texts = ()

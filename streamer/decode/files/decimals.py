@@ -16,6 +16,7 @@ _WITH_COMMA = re.compile(
 )
 _FROM_POINT = str.maketrans("", "", "," + _SPACES)
 _FROM_COMMA = str.maketrans(",", ".", "." + _SPACES)
+_PLAIN = re.compile(r"[-0-9.]*")
 _ONLY_COMMAS = re.compile(r"[-0-9,|]*")
 _SPACED = re.compile(rf"[{_SPACES}]\d\d\d")
 _ADDRESS = re.compile(r"\d+(?:\.\d+){3}")
@@ -51,6 +52,8 @@ def to_plain(mark: str | None, cell: str) -> str:
     >>> [to_plain(mark, "1,234") for mark in (",", ".", None)]
     ['1.234', '1234', '1,234']
     """
+    if mark != "," and _PLAIN.fullmatch(cell):
+        return cell
     text = cell.strip().replace("\N{MINUS SIGN}", "-")
     point, comma = _WITH_POINT.fullmatch(text), _WITH_COMMA.fullmatch(text)
     if comma and (mark == "," or not point):
@@ -66,4 +69,6 @@ def all_plain(mark: str | None, cells: list[str]) -> list[str]:
     if mark == "," and _ONLY_COMMAS.fullmatch(joined) and joined.count("|") == len(cells) - 1:
         return joined.replace(",", ".").split("|")
     marked = "," in joined or "\N{MINUS SIGN}" in joined or (mark == "," and "." in joined)
-    return [to_plain(mark, cell) for cell in cells] if marked or _SPACED.search(joined) else cells
+    if marked or (any(space in joined for space in _SPACES) and _SPACED.search(joined)):
+        return [to_plain(mark, cell) for cell in cells]
+    return cells

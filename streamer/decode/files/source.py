@@ -22,7 +22,7 @@ from streamer.errors import StreamerError
 from streamer.settings import Settings
 from streamer.settings.input import InputSettings
 
-_HEAD_ROWS, _HEAD_BYTES = 1000, 2**20
+_HEAD_ROWS, _HEAD_BYTES = 1000, 2**19
 _BOM = b"\xef\xbb\xbf"
 
 

@@ -19,7 +19,7 @@ from streamer.decode.formats import Format
 from streamer.decode.results import Unusable
 from streamer.decode.values import Record
 
-_STEP = 2048
+_STEP, _LEAST_STEP = 2048, 256
 _JSON_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?")
 
 
@@ -93,18 +93,24 @@ class TableFormat(Format):
         return msgspec.json.encode(record)
 
     def columns(self, values: Sequence[Any], wanted: Wanted) -> Columns:
+        return self._in_steps(values, 0, _STEP, wanted)
+
+    def _in_steps(self, values: Sequence[bytes], first: int, step: int, wanted: Wanted) -> Columns:
+        """Shorter steps close in on a bad row, so that its neighbours are still read quickly."""
         parts = []
-        for start in range(0, len(values), _STEP):
-            rows = values[start : start + _STEP]
+        for at in range(0, len(values), step):
+            rows, start = values[at : at + step], first + at
             table = self._load(rows, wanted, self._irregular)
             if table is None and (table := self._load(rows, wanted, self._places)) is not None:
                 self._irregular.update(
                     name for name in wanted.numbers if not _all_numbers(table, self._places, name)
                 )
-            if table is None:
-                parts.append(self.plain_columns(enumerate(rows, start), wanted))
-            else:
+            if table is not None:
                 parts.append(self._columns(table, start, wanted))
+            elif len(rows) > _LEAST_STEP:
+                parts.append(self._in_steps(rows, start, len(rows) // 16 + 1, wanted))
+            else:
+                parts.append(self.plain_columns(enumerate(rows, start), wanted))
         return join(wanted, parts)
 
     def _load(
@@ -138,7 +144,8 @@ class TableFormat(Format):
             if name in self._places:
                 cells = table[str(self._places[name])]
                 if cells.dtype == object:
-                    columns.read_numbers(column, name, self._tidy(name, cells.tolist()))
+                    texts = self._tidy(name, cells.tolist())
+                    columns.read_numbers(column, name, [text or None for text in texts])
                 else:
                     columns.numbers[:, column] = cells
         for name in filter(self._places.__contains__, wanted.cells):

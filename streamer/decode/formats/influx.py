@@ -14,10 +14,14 @@ from streamer.decode.values import Cell, Record, Tag, quoted
 _NAME = r"(?:[^\\,= ]++|\\.)++"
 _STRING = r'"(?:[^"\\]++|\\.)*+"'
 _VALUE = rf'{_STRING}|[^", ]++'
+_TIME = r"(?: ++(-?[0-9]{1,20}))?"
 _LINE = re.compile(
     rf"((?:[^\\, ]++|\\.)++)((?:,{_NAME}={_NAME})*+)"
-    rf" ++({_NAME}=(?:{_VALUE})(?:,{_NAME}=(?:{_VALUE}))*+)(?: ++(-?[0-9]{{1,20}}))?"
+    rf" ++({_NAME}=(?:{_VALUE})(?:,{_NAME}=(?:{_VALUE}))*+){_TIME}"
 )
+# The same for the usual line, which has no escape and no string, and can simply be split.
+_PAIR = r"[^,= ]++=[^,= ]++"
+_PLAIN_LINE = re.compile(rf"([^, ]++)((?:,{_PAIR})*+) ++({_PAIR}(?:,{_PAIR})*+){_TIME}")
 _TAG = re.compile(rf",({_NAME})=({_NAME})")
 _FIELD = re.compile(rf"({_NAME})=({_VALUE})")
 _NAME_ESCAPE = re.compile(r"\\([,= ])")
@@ -46,11 +50,14 @@ def _record(line: bytes) -> Record | Unusable:
     """
     try:
         text = line.decode()
-        if not (match := _LINE.fullmatch(text)):
+        plain = "\\" not in text and '"' not in text
+        if not (match := (_PLAIN_LINE if plain else _LINE).fullmatch(text)):
             return Unusable("malformed", f"not line protocol: {quoted(text)}")
         measurement, tags, fields, time = match.groups()
         record: Record = {name: Tag(_unescape(tag)) for name, tag in _TAG.findall(tags)}
-        record.update({name: _value(cell) for name, cell in _FIELD.findall(fields)})
+        parts = fields.replace(",", "=").split("=") if plain else _FIELD.split(fields)
+        names, cells = (parts[::2], parts[1::2]) if plain else (parts[1::3], parts[2::3])
+        record.update(zip(names, _values(cells), strict=True))
     except ValueError as error:
         return Unusable("malformed", f"not line protocol ({str(error)[:100]})")
     if len(record) > limits.FIELDS:
@@ -67,6 +74,13 @@ def _record(line: bytes) -> Record | Unusable:
 
 def _unescape(name: str) -> str:
     return _NAME_ESCAPE.sub(r"\1", name) if "\\" in name else name
+
+
+def _values(texts: list[str]) -> list[Cell]:
+    try:
+        return list(map(float, texts))
+    except ValueError:
+        return list(map(_value, texts))
 
 
 def _value(text: str) -> Cell:

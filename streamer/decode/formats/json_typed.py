@@ -9,7 +9,7 @@ import struct
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import chain, starmap
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import Annotated, Any
 
 import msgspec
@@ -65,25 +65,31 @@ class _Node:
             "Record", fields, rename=rename, array_like=is_array(tree), **_STRICT
         )
         # Packing a whole struct beats picking from it. "?" takes any object; 7x pads it to 8 bytes.
-        places = [place for place, _, _ in self._numbers]
+        self._numbers.sort(key=itemgetter(1))
+        self._places = [place for place, _, _ in self._numbers]
+        self._columns = [column for _, column, _ in self._numbers]
         codes = ["?7x"] * len(fields)
-        for place in places:
+        for place in self._places:
             codes[place] = "d"
         self._pack = struct.Struct("=" + "".join(codes)).pack
-        self._places = np.array(places, np.intp)
-        self._columns = np.array([column for _, column, _ in self._numbers], np.intp)
+
+    def _fill_numbers(self, objects: list[Any], columns: Columns) -> None:
+        try:
+            packed = np.frombuffer(b"".join(starmap(self._pack, map(astuple, objects))))
+        except (struct.error, OverflowError):  # a null, or a number in quotes
+            cells = list(zip(*map(astuple, objects), strict=True))
+            for place, column, name in self._numbers:
+                columns.read_numbers(column, name, cells[place])
+            return
+        numbers = packed.reshape(len(objects), -1).take(self._places, axis=1)
+        if numbers.shape == columns.numbers.shape:
+            columns.numbers = numbers
+        else:
+            columns.numbers[:, self._columns] = numbers
 
     def fill(self, objects: list[Any], columns: Columns) -> None:
         if self._numbers:
-            try:
-                packed = np.frombuffer(b"".join(starmap(self._pack, map(astuple, objects))))
-                columns.numbers[:, self._columns] = packed.reshape(len(objects), -1)[
-                    :, self._places
-                ]
-            except (struct.error, OverflowError):  # a null, or a number in quotes
-                cells = list(zip(*map(astuple, objects), strict=True))
-                for place, column, name in self._numbers:
-                    columns.read_numbers(column, name, cells[place])
+            self._fill_numbers(objects, columns)
         for get, name in self._cells:
             columns.cells[name] = list(map(get, objects))
         for get, child in self._children:
