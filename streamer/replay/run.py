@@ -83,7 +83,7 @@ class _Scorer:
         self.features: tuple[Feature, ...] = ()
 
     def __iter__(self) -> Iterator[tuple[Chunk, Output | None]]:
-        known, priors = load_priors(self._settings)
+        known, priors = load_priors(self._settings, self._label)
         for chunk in read_file(self._path, self._settings, self._label, known):
             for notice in chunk.decoded.notices:
                 (log.warning if notice.warning else log.info)(notice.message, kind=notice.kind)

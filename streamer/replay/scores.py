@@ -1,7 +1,9 @@
 """The file of `--scores`: `row,key,score,anomalous`, one line for each input row."""
 
+from itertools import pairwise
 from typing import TextIO
 
+import msgspec
 import numpy as np
 
 from streamer.logs import printable
@@ -33,20 +35,24 @@ class ScoreWriter:
 
     def add(self, batch: Batch, scores: Floats) -> None:
         """A row that holds several records gets the key and score of its strangest."""
-        order = np.lexsort((-scores, batch.offsets))
-        strangest = order[np.diff(batch.offsets[order], prepend=-1) > 0]
+        order = np.arange(len(batch))
+        if batch.items.any():
+            order = np.lexsort((-scores, batch.offsets))
+            order = order[np.diff(batch.offsets[order], prepend=-1) > 0]
+        rows, scores = batch.offsets[order], scores[order]
         keys = [cell(key) for key in batch.keys]
-        for row, key, score in zip(
-            batch.offsets[strangest].tolist(),
-            batch.key_index[strangest].tolist(),
-            scores[strangest].tolist(),
-            strict=True,
-        ):
-            if row > self._next_row:
-                self.skip_to(row)
-            shown = score if score == score else ""
-            self._file.write(f"{row},{keys[key]},{shown},{score > 1:d}\n")
-            self._next_row = row + 1
+        # A JSON encoder writes the shortest exact digits several times as fast as repr().
+        numbers = msgspec.json.encode(scores.tolist()).decode()[1:-1].replace("null", "").split(",")
+        columns = (rows.tolist(), batch.key_index[order].tolist(), numbers, (scores > 1).tolist())
+        lines = [
+            f"{row},{keys[key]},{number},{'01'[anomalous]}\n"
+            for row, key, number, anomalous in zip(*columns, strict=True)
+        ]
+        gaps = np.flatnonzero(np.diff(rows) > 1) + 1
+        for start, stop in pairwise([0, *gaps.tolist(), len(rows)]):
+            self.skip_to(int(rows[start]))
+            self._file.write("".join(lines[start:stop]))
+            self._next_row += stop - start
 
     def skip_to(self, row: int) -> None:
         self._file.writelines(f"{skipped},,,0\n" for skipped in range(self._next_row, row))

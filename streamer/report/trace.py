@@ -26,7 +26,6 @@ class Trace:
         self._row = np.full(bins, -1)
         self._time = np.full(bins, np.nan)
         self._peak = np.full(bins, -np.inf)
-        self._low = np.full(bins, np.nan)
         self._values = np.full((bins, len(columns)), np.nan)
         self._marks = {mark: np.zeros(bins, dtype=np.int64) for mark in MARKS}
 
@@ -40,7 +39,6 @@ class Trace:
             return
         bins = (rows[own] - self._start) // self._width
         scores = block["score"][own]
-        np.fmin.at(self._low, bins, scores)
         for mark, counts in self._marks.items():
             counts += np.bincount(bins[block[mark][own]], minlength=len(counts))
         scores[np.isnan(scores)] = -np.inf
@@ -58,7 +56,6 @@ class Trace:
             "row": self._row[used].tolist(),
             "time": (times * 1000).round().tolist() if runs_forward(times) else None,
             "peak": _short(self._peak[used]),
-            "low": _short(self._low[used]),
             "values": [_short(column) for column in self._values[used].T],
             "rowsPerPoint": self._width,
             **{mark: np.flatnonzero(counts[used]).tolist() for mark, counts in self._marks.items()},

@@ -45,6 +45,11 @@ def test_in_a_browser_hostile_names_are_text_and_the_controls_work(tmp_path, rep
           await pause();
           seen.titles.push(texts("#incident-title")[0]);
         }
+        const timeline = document.getElementById("timeline");
+        const bars = timeline.data.find((line) => line.text?.[0] === "incident 1");
+        timeline.emit("plotly_click", {points: [{customdata: bars.customdata[0]}]});
+        await pause();
+        seen.clicked = texts("#incident-title")[0];
         const choice = document.querySelector("select");
         choice.selectedIndex = seen.options.indexOf("__proto__");
         choice.dispatchEvent(new Event("change"));
@@ -66,6 +71,7 @@ def test_in_a_browser_hostile_names_are_text_and_the_controls_work(tmp_path, rep
     assert seen["titles"] == [
         f"Incident {number} on {event['key']}" for number, event in enumerate(opened(result), 1)
     ]
+    assert seen["clicked"] == seen["titles"][0]
     assert set(seen["keys"]) == {"__proto__"}
     name, observed, expected = seen["feature"][:3]
     assert (name, float(observed), float(expected)) == (

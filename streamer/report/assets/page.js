@@ -31,6 +31,7 @@ const inView = (incident) => view.trace.key === null || incident.stream === view
 
 function showHeader() {
   document.title = `${data.file} · streamer replay`;
+  document.body.classList.toggle("keyed", data.keyed);
   byId("file").append(data.file);
   for (const [name, value] of data.figures) {
     byId("figures").append(element("div", [element("dt", name), element("dd", value)]));
@@ -73,11 +74,11 @@ async function showIncident(incident) {
   const below = incident.line.offsetTop - scroller.scrollTop;
   if (below < 30 || below > scroller.clientHeight - 30) scroller.scrollTop += below - 90;
   const of = data.keyed ? ` on ${clip(incident.key, 80)}` : "";
-  byId("incident-title").textContent = `Incident ${incident.number}${of}`;
+  byId("incident-title").textContent = `Incident ${count(incident.number)}${of}`;
   const [first, last] = incident.rows.map(count);
   byId("incident-note").textContent =
     (incident.open ? `From row ${first}, still open.` : `Rows ${first} to ${last}, ${ENDINGS[incident.reason]}.`)
-    + ` The table is of row ${count(incident.explainedRow)}.`;
+    + ` Values as of row ${count(incident.explainedRow)}.`;
   body("features").replaceChildren(...incident.features.map(({ name, observed, expected, share }) => {
     const bar = element("span", [], { className: "share" });
     bar.style.width = `${120 * share}px`;
@@ -112,10 +113,9 @@ async function showPlots() {
     onclick: () => { view.order = column; listIncidents(); },
   }))));
   await showStream(view.trace);
-  byId("timeline").on("plotly_click", ({ points: [{ customdata, pointIndex }] }) => {
-    const row = view.trace.row[pointIndex];
+  byId("timeline").on("plotly_click", ({ points: [{ customdata: point }] }) => {
     const clicked = ({ number, rows, open }) =>
-      customdata ? number === customdata : rows[0] <= row && (open || row <= rows[1]);
+      number === point.number || (rows[0] <= point.row && (open || point.row <= rows[1]));
     const incident = data.incidents.filter(inView).find(clicked);
     if (incident) showIncident(incident);
   });

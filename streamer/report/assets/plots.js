@@ -21,6 +21,8 @@ const plain = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").re
 // Scores are drawn evenly up to 1 and logarithmically above.
 const height = (score) => (score === null ? null : score > 1 ? 1 + Math.log10(score) : score);
 
+const ticksAt = (scores) => ({ tickvals: scores.map(height), ticktext: scores.map((score) => number(score, 3)) });
+
 function scoreAxis(trace) {
   const top = Math.max(1.3, ...trace.peak.map(height));
   const ticks = top < 2.6 ? [0, 0.5, 1, 2, 5, 10, 20] : [0, 1];
@@ -28,10 +30,10 @@ function scoreAxis(trace) {
     const step = Math.ceil(top / 6);
     for (let power = step; power < top; power += step) ticks.push(10 ** power);
   }
-  const bottom = Math.min(0, ...trace.low.map(height));
+  const bottom = Math.min(0, ...trace.peak.map(height));
   return {
     range: [Math.max(bottom, -1), top * 1.06], fixedrange: true, zeroline: false, gridcolor: GRID,
-    tickvals: ticks.map(height), ticktext: ticks.map((tick) => number(tick)),
+    ...ticksAt(ticks),
   };
 }
 
@@ -49,7 +51,19 @@ function placeAxis(trace, anchor) {
     type: trace.time ? "date" : "linear", anchor, gridcolor: GRID, zeroline: false,
     title: { text: trace.time ? "" : "row", standoff: 4 }, exponentformat: "none",
     separatethousands: true, automargin: true,
+    range: trace.time ? [Math.min(...trace.time), Math.max(...trace.time)].map(iso) : [trace.row[0], trace.row.at(-1)],
   };
+}
+
+// A line through the trace's points that breaks where a long stretch has none.
+function line(trace, columns) {
+  const along = trace.time ?? trace.row;
+  const steps = along.map((place, i) => (i ? place - along[i - 1] : 0));
+  const usual = [...steps].sort((a, b) => a - b)[steps.length >> 1];
+  const long = Math.max(10 * usual, (along.at(-1) - along[0]) / 100);
+  const broken = (values) => values.flatMap((value, i) => (steps[i] > long ? [null, value] : [value]));
+  const drawn = Object.entries({ x: positions(trace), ...columns }).map(([name, values]) => [name, broken(values)]);
+  return { ...Object.fromEntries(drawn), mode: "lines", line: { color: BLUE, width: 1 } };
 }
 
 function scoreLines(trace) {
@@ -58,10 +72,10 @@ function scoreLines(trace) {
     const when = trace.time ? `${x[i]}<br>` : "";
     return `${when}row ${count(trace.row[i])}<br>score ${number(score, 3)}`;
   });
-  const line = { x, mode: "lines", line: { color: BLUE, width: 1 } };
+  const customdata = trace.row.map((row) => ({ row }));
   const over = trace.peak.map((score) => (score > 1 ? height(score) : null));
   return [
-    { ...line, y: trace.peak.map(height), text: hover, hoverinfo: "text" },
+    { ...line(trace, { y: trace.peak.map(height), text: hover, customdata }), hoverinfo: "text" },
     { x, y: over, mode: "markers", marker: { color: RED, size: 3.5 }, hoverinfo: "skip" },
   ];
 }
@@ -70,11 +84,12 @@ function level(y, yref, color) {
   return { type: "line", xref: "paper", x0: 0, x1: 1, yref, y0: y, y1: y, line: { color, width: 1.2, dash: "dash" } };
 }
 
-function note(text, y, yref, color) {
-  return {
-    text, xref: "paper", x: 0, xanchor: "left", yref, y, yanchor: "bottom", showarrow: false,
-    font: { color, size: 12 }, bgcolor: "rgba(255,255,255,0.75)",
-  };
+function levelName(text, y, yref, color) {
+  return { text, xref: "paper", x: 1, xanchor: "left", yref, y, showarrow: false, font: { color } };
+}
+
+function panelName(text, y) {
+  return { ...levelName(plain(text), y, "paper", "#1c2430"), x: 0, yanchor: "bottom" };
 }
 
 function band([x0, x1]) {
@@ -88,7 +103,7 @@ function draw(id, lines, layout) {
   const common = {
     showlegend: false, hovermode: "closest", hoverlabel: { bgcolor: "#fff" },
     font: { family: "system-ui, sans-serif", size: 12, color: "#5d6878" },
-    margin: { l: 68, r: 8, t: 8, b: 38 },
+    margin: { l: 68, r: 66, t: 8, b: 38 },
   };
   const config = { responsive: true, displayModeBar: false, showTips: false };
   return Plotly.react(id, lines, { ...common, ...layout }, config);
@@ -104,7 +119,7 @@ function drawTimeline(trace, incidents, { threshold, labelled }) {
   const each = (values) => incidents.flatMap((incident) => [...values(incident), null]);
   const bars = {
     x: each((incident) => extent(trace, incident)), y: each(() => [lanes.length - 1, lanes.length - 1]),
-    customdata: each(({ number }) => [number, number]), yaxis: "y2", hoverinfo: "text",
+    customdata: each(({ number }) => [{ number }, { number }]), yaxis: "y2", hoverinfo: "text",
     text: each(({ number }) => [`incident ${number}`, `incident ${number}`]),
     mode: "lines", line: { color: RED, width: 11 },
   };
@@ -112,14 +127,14 @@ function drawTimeline(trace, incidents, { threshold, labelled }) {
   if (labelled) marks.push(ticks("labelled", trace.labelled, AMBER, 8));
   return draw("timeline", [...scoreLines(trace), ...marks], {
     height: 320, uirevision: trace.key ?? true,
-    xaxis: { ...placeAxis(trace, "y2"), range: [x[0], x.at(-1)] },
+    xaxis: placeAxis(trace, "y2"),
     yaxis: { ...scoreAxis(trace), domain: [0.07 * lanes.length + 0.04, 1] },
     yaxis2: {
       domain: [0, 0.07 * lanes.length], range: [-0.5, lanes.length - 0.5], fixedrange: true,
-      tickvals: lanes.map((_, i) => i), ticktext: lanes, showgrid: false, zeroline: false,
+      tickvals: lanes.map((_, i) => i), ticktext: lanes, showgrid: false, zeroline: false, ticklabelstandoff: 6,
     },
     shapes: [level(height(threshold), "y", RED)],
-    annotations: [note(`threshold ${number(threshold)}`, height(threshold), "y", RED), ...warmUpNote(trace)],
+    annotations: [levelName("threshold", height(threshold), "y", RED), ...warmUpNote(trace)],
   });
 }
 
@@ -140,25 +155,22 @@ function drawCloseup(incident, { threshold }) {
   const { trace } = incident;
   const plotted = incident.features.filter((feature) => feature.plotted);
   const panels = 1 + plotted.length;
-  const domain = (i) => [1 - (i + 1) / panels, 1 - (i + 0.2) / panels];
+  const domain = (i) => [1 - (i + 1) / panels, 1 - (i + 0.26) / panels];
   const lines = scoreLines(trace);
   const layout = {
-    height: 50 + Math.max(82 * panels, 270), margin: { l: 68, r: 64, t: 8, b: 38 },
+    height: 50 + Math.max(82 * panels, 270),
     xaxis: placeAxis(trace, panels > 1 ? `y${panels}` : "y"),
-    yaxis: { ...scoreAxis(trace), domain: domain(0), tickvals: [1], ticktext: ["1"] },
+    yaxis: { ...scoreAxis(trace), domain: domain(0), ...ticksAt(incident.peak > 3 ? [1, incident.peak] : [1]) },
     shapes: [band(extent(trace, incident)), level(height(threshold), "y", RED)],
-    annotations: [note("score", domain(0)[1], "paper", "#1c2430")],
+    annotations: [panelName("score", domain(0)[1]), levelName("threshold", height(threshold), "y", RED)],
   };
   plotted.forEach(({ name, expected }, i) => {
     const axis = i + 2;
-    lines.push({
-      x: positions(trace), y: trace.values[i], yaxis: `y${axis}`, mode: "lines",
-      line: { color: BLUE, width: 1 }, hoverinfo: "x+y",
-    });
+    lines.push({ ...line(trace, { y: trace.values[i] }), yaxis: `y${axis}`, hoverinfo: "x+y" });
     layout[`yaxis${axis}`] = { domain: domain(i + 1), nticks: 4, fixedrange: true, zeroline: false, gridcolor: GRID };
-    layout.annotations.push(note(plain(clip(name, 60)), domain(i + 1)[1], "paper", "#1c2430"));
+    layout.annotations.push(panelName(clip(name, 60), domain(i + 1)[1]));
     layout.shapes.push(level(expected, `y${axis}`, GREEN));
-    layout.annotations.push({ ...note("expected", expected, `y${axis}`, GREEN), x: 1, xanchor: "left", yanchor: "middle" });
+    layout.annotations.push(levelName("expected", expected, `y${axis}`, GREEN));
   });
   return draw("closeup", lines, layout);
 }
