@@ -60,6 +60,8 @@ class RegistrySettings(Section):
     def _is_http(cls, url: str | None) -> str | None:
         if url is not None and urlsplit(url).scheme not in ("http", "https"):
             raise ValueError("expected an address that starts with http:// or https://")
+        if url is not None and "@" in url:
+            raise ValueError("give a user and password in input.registry.username and .password")
         return url
 
 

@@ -2,13 +2,12 @@
 
 import io
 from collections.abc import Sequence
-from typing import Any
 
 from fastavro import schemaless_reader
 
 from streamer.decode.formats import documents
 from streamer.decode.formats.base import Format
-from streamer.decode.formats.registry import Registry
+from streamer.decode.formats.registry import shared_registry
 from streamer.decode.results import Unusable
 from streamer.decode.values import Record
 from streamer.settings.input import InputSettings
@@ -19,21 +18,24 @@ _HEADER = 5
 class AvroFormat(Format):
     def __init__(self, given: InputSettings) -> None:
         self._given = given
-        self._registry = Registry(given.registry)
-        self._schemas: dict[bytes, Any] = {}
+        self._registry = shared_registry(given.registry)
+        self._unknown: dict[int, Unusable] = {}
 
     def prepare(self, values: Sequence[bytes | None]) -> None:
-        headers = {value[:_HEADER] for value in values if value and _is_framed(value)}
-        self._schemas = {
-            header: self._registry.schema(int.from_bytes(header)) for header in sorted(headers)
-        } | {header: schema for header, schema in self._schemas.items() if _is_schema(schema)}
+        """An id that the registry lacks is asked for again with each batch: it may yet come."""
+        ids = {_schema_id(value) for value in values if value and _is_framed(value)}
+        self._unknown = {
+            schema_id: schema
+            for schema_id in sorted(ids)
+            if isinstance(schema := self._registry.schema(schema_id), Unusable)
+        }
 
     def parse(self, value: bytes) -> list[Record | Unusable]:
         if not _is_framed(value):
             raise Unusable("malformed", "not Avro: it does not start with a zero and a schema id")
-        schema = self._schemas[value[:_HEADER]]
-        if isinstance(schema, Unusable):
-            return [schema]
+        if fault := self._unknown.get(_schema_id(value)):
+            return [fault]
+        schema = self._registry.schema(_schema_id(value))  # which it has had since `prepare`
         datum = io.BytesIO(value[_HEADER:])
         try:
             document = schemaless_reader(datum, schema)
@@ -50,5 +52,5 @@ def _is_framed(value: bytes) -> bool:
     return len(value) >= _HEADER and value[0] == 0
 
 
-def _is_schema(schema: Any) -> bool:
-    return not isinstance(schema, Unusable)
+def _schema_id(value: bytes) -> int:
+    return int.from_bytes(value[1:_HEADER])

@@ -1,7 +1,7 @@
 """Avro schemas from a Confluent-compatible registry, and telling an outage from a bad id."""
 
 import json
-import re
+from functools import lru_cache
 from typing import Any
 
 from confluent_kafka.schema_registry import Schema, SchemaRegistryClient
@@ -23,7 +23,7 @@ class Registry:
     """Makes one attempt for each schema: the caller retries, so that its poll loop keeps going."""
 
     def __init__(self, settings: RegistrySettings) -> None:
-        self._address = re.sub(r"//.*@", "//", settings.url or "")
+        self._address = settings.url
         options: dict[str, Any] = {"url": settings.url, "timeout": _TIMEOUT, "max.retries": 0}
         try:
             if settings.ca_file:
@@ -68,6 +68,12 @@ class Registry:
         return Unavailable(f"the schema registry at {self._address} {what}")
 
 
+@lru_cache(maxsize=1)
+def shared_registry(settings: RegistrySettings) -> Registry:
+    """One client for all partitions: what one has fetched, the others have in an outage too."""
+    return Registry(settings)
+
+
 def _password(settings: RegistrySettings) -> str:
     if settings.password_file:
         return settings.password_file.read_text().strip()
@@ -81,7 +87,7 @@ def _parse(schema_id: int, kind: str, texts: list[str]) -> Any:
     try:
         parsed = [parse_schema(json.loads(text), named) for text in texts][-1]
         _check_depth(parsed, named, 1, {})
-    except (SchemaParseException, UnknownType, ValueError, KeyError, TypeError):
+    except (SchemaParseException, UnknownType, ValueError, KeyError, TypeError, RecursionError):
         return Unusable("unknown_schema", f"schema {schema_id} is not valid Avro")
     except Unusable as fault:
         return fault.kept()
@@ -103,3 +109,14 @@ def _check_depth(schema: Any, named: dict[str, Any], depth: int, seen: dict[str,
         inner = [field["type"] for field in schema.get("fields", [])]
         for one in inner or [schema.get("items") or schema.get("values") or "null"]:
             _check_depth(one, named, depth + 1, seen)
+        if _takes_no_bytes(schema.get("items"), named):
+            raise Unusable("unknown_schema", "a schema may not have an array of empty items")
+
+
+def _takes_no_bytes(schema: Any, named: dict[str, Any]) -> bool:
+    """A damaged count would have the reader make such items until memory ran out."""
+    if isinstance(schema, str):
+        return schema == "null" or (schema in named and _takes_no_bytes(named[schema], named))
+    if isinstance(schema, dict) and schema["type"] == "record":
+        return all(_takes_no_bytes(field["type"], named) for field in schema["fields"])
+    return isinstance(schema, dict) and (schema["type"] == "null" or schema.get("size") == 0)
