@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 @click.option(
     "--rate",
     type=click.FloatRange(min=1),
-    default=400,
+    default=250,
     show_default=True,
     metavar="N",
     help="Records a second.",

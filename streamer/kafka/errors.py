@@ -34,7 +34,7 @@ def explain(error: BaseException, settings: KafkaSettings) -> str | None:
         name, detail = cause.name(), cause.str()
     elif isinstance(error, errors.KafkaError):
         name, detail = getattr(error, "message", None) or "", str(error)
-        if isinstance(error, NO_CONNECTION):
+        if isinstance(error, (*NO_CONNECTION, errors.InvalidReceiveError)):
             name = "_TRANSPORT"
         elif isinstance(error, TIMEOUTS):
             name = "_TIMED_OUT"

@@ -138,11 +138,14 @@ def own_topics(settings: KafkaSettings, partitions: int) -> list[Topic]:
 
 def _survey(admin: KafkaAdminClient, settings: KafkaSettings) -> Survey:
     found = Survey(existing(admin, settings, settings.topic, "Read"), [], [])
+    state = None
     for topic in own_topics(settings, found.partitions):
         partitions = count_partitions(admin, settings, topic.name, topic.operations)
         (found.present if partitions else found.missing).append(topic)
         if partitions and topic.name == settings.state_topic:
-            _verify_state(admin, settings, topic, partitions)
+            state = topic, partitions
+    if state:
+        _verify_state(admin, settings, *state)
     return found
 
 
@@ -155,13 +158,7 @@ def _verify_state(
             f"{partitions}; keys that have moved will warm up again once you run: "
             f"{_tool('topics', settings, topic)} --alter --partitions {topic.partitions}"
         )
-    try:
-        described = admin.describe_configs(
-            [ConfigResource("topic", topic.name)], config_filter="all"
-        )
-    except errors.IncompatibleBrokerVersion:
-        return
-    config = {name: entry["value"] for name, entry in described["topic"][topic.name].items()}
+    config = _config(admin, topic)
     if not config:
         log.warning("cannot verify that the state topic is compacted", needs="DescribeConfigs")
         return
@@ -176,6 +173,15 @@ def _verify_state(
             f"the state topic's max.message.bytes={config['max.message.bytes']} is too small for "
             f"the state; run: {alter} max.message.bytes=1048588"
         )
+
+
+def _config(admin: KafkaAdminClient, topic: Topic) -> dict[str, str]:
+    """Empty without the ACL, and from a broker that hangs up on the request, as the demo's does."""
+    try:
+        found = admin.describe_configs([ConfigResource("topic", topic.name)], config_filter="all")
+    except (errors.IncompatibleBrokerVersion, errors.KafkaConnectionError):
+        return {}
+    return {name: entry["value"] for name, entry in found["topic"][topic.name].items()}
 
 
 def _create(

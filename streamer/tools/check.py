@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import click
 import numpy as np
 
-from streamer.decode import Decoder, Rejected, Unavailable, load_priors
+from streamer.decode import Decoder, Notice, Rejected, load_priors
 from streamer.errors import StreamerError
 from streamer.kafka import plain, topics
 from streamer.kafka.access import verify_access
@@ -25,8 +25,7 @@ class Findings:
 
     filtered: int = 0
     rejected: list[tuple[int, Rejected]] = field(default_factory=list)
-    notices: dict[str, bool] = field(default_factory=dict)
-    """Each notice's text, and whether it is a warning."""
+    notices: list[Notice] = field(default_factory=list)
     features: dict[int, Sequence[Feature]] = field(default_factory=dict)
     records: Counter[tuple[int, str]] = field(default_factory=Counter)
     """By partition and key."""
@@ -63,8 +62,9 @@ def check(settings: Settings, sample: int) -> None:
     _say("Sample", [_outcomes(findings, sum(map(len, messages.values())))])
     _say("Rejected", _rejections(findings))
     _say("Features", _features(findings))
-    _say("Notes", [text for text, warning in findings.notices.items() if not warning])
-    _say("Warnings", [text for text, warning in findings.notices.items() if warning])
+    notices = dict.fromkeys(findings.notices)
+    _say("", [notice.message for notice in notices if notice.kind == "left_out"])
+    _say("Warnings", [notice.message for notice in notices if notice.warning])
     _say("Streams", _streams(settings, findings))
     if problem := _problem(settings, findings):
         raise StreamerError(problem)
@@ -76,16 +76,13 @@ def _decode(
     findings = Findings()
     for partition, messages in sample.items():
         decoder = Decoder(settings, features)
-        try:
-            parts = [decoder.decode(messages), decoder.flush()]
-        except Unavailable as error:
-            raise StreamerError(str(error)) from error
+        parts = [decoder.decode(messages), decoder.flush()]
         if decoder.features:
             findings.features[partition] = decoder.features
         for decoded in parts:
             findings.filtered += decoded.filtered
             findings.rejected += ((partition, rejected) for rejected in decoded.rejected)
-            findings.notices |= {notice.message: notice.warning for notice in decoded.notices}
+            findings.notices += decoded.notices
             if batch := decoded.batch:
                 for index, count in zip(*np.unique_counts(batch.key_index), strict=True):
                     findings.records[partition, batch.keys[index]] += int(count)

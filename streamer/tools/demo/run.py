@@ -39,7 +39,7 @@ def demo(address: str | None, security: SecuritySettings, rate: float) -> None:
         )
         with running(environment) as daemon:
             daemon.wait_until_consuming()
-            view.fact("Metrics", f"{daemon.url}/metrics")
+            view.begin(daemon.url)
             _play(feed, rate, settings, daemon, view)
     view.conclude()
 

@@ -10,7 +10,7 @@ from itertools import islice
 import msgspec
 from river.datasets import Shuttle
 
-NORMAL_STRETCHES = (2500, 2000, 2000, 1000)
+NORMAL_STRETCHES = (1500, 1200, 1200, 600)
 FAULT_ROWS = 40
 
 
@@ -20,9 +20,9 @@ class Feed:
     faults: list[range]
     """The positions of each run of faulty readings."""
 
-    def fault_at(self, position: int) -> int | None:
-        """The number, from 1, of the run that holds `position`."""
-        return next((n for n, run in enumerate(self.faults, 1) if position in run), None)
+    def faults_between(self, first: int, last: int) -> list[int]:
+        """The numbers, from 1, of the runs that reach into these positions."""
+        return [n for n, run in enumerate(self.faults, 1) if run.start <= last and first < run.stop]
 
 
 def shuttle_feed() -> Feed:

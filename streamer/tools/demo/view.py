@@ -1,5 +1,6 @@
 """What the demo shows."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,12 +15,12 @@ from streamer.events import Contribution, KafkaSource
 from streamer.tools.demo.shuttle import FAULT_ROWS, Feed
 
 _BAR_CELLS = 20
+_LASTING_RECORDS = 10
 
 
 class Alert(msgspec.Struct):
     """The fields of an event that are shown."""
 
-    id: str
     incident: str
     type: str
     score: float
@@ -32,10 +33,9 @@ class View:
     def __init__(self, feed: Feed) -> None:
         self._feed = feed
         self._console = Console(highlight=False, markup=False)
-        self._shown: set[str] = set()
-        self._opened: dict[str, int] = {}
+        self._open: dict[str, tuple[int, Alert]] = {}
         self._found: set[int] = set()
-        self._elsewhere: set[str] = set()
+        self._elsewhere: Counter[str] = Counter()
         self.progress = Progress(
             BarColumn(24),
             TextColumn("{task.completed:,.0f} of {task.total:,.0f} records"),
@@ -61,6 +61,10 @@ class View:
             f"{FAULT_ROWS} recorded faults interrupt normal operation. The daemon gets no labels.",
         )
 
+    def begin(self, url: str) -> None:
+        self.fact("Metrics", f"{url}/metrics")
+        self._console.print()
+
     def stream(self, status: Mapping[str, Any]) -> None:
         """Show one stream of the daemon's /status."""
         model = status["model"]
@@ -68,40 +72,46 @@ class View:
         self.progress.update(self._task, completed=status["records"], description=state)
 
     def event(self, event: Alert) -> None:
-        if event.type == "updated" or event.id in self._shown:
-            return
-        self._shown.add(event.id)
-        position = event.source.offset
-        number = self._opened.setdefault(event.incident, len(self._opened) + 1)
+        """An incident is shown when it ends, since only then is it known to have been brief."""
+        opened, _ = self._open.get(event.incident, (event.source.offset, None))
+        self._open[event.incident] = opened, event
         if event.type == "resolved":
-            count = f"{event.records} anomalous record{'s' * (event.records != 1)}"
-            ending = f" at record {position:,}: {count}, peak score {event.score:.1f}"
-            self._console.print(Text.assemble("  ", ("resolved", "green"), ending))
-            return
-        if fault := self._feed.fault_at(position):
-            self._found.add(fault)
-            truth = f"fault run {fault}, from {self._feed.faults[fault - 1].start:,}"
-        else:
-            self._elsewhere.add(event.incident)
-            truth = "labelled normal"
-        self._console.print(
-            Text.assemble(
-                (f"\nIncident {number} opened", "bold red"),
-                f" at record {position:,}, score {event.score:.1f} ",
-                (f"({truth})", "dim"),
-            ),
-            Padding(_contributions(event.features), (0, 2), expand=False),
-        )
+            self._incident(*self._open.pop(event.incident))
 
     def conclude(self) -> None:
-        others = len(self._elsewhere)
+        for opened, last in self._open.values():
+            self._incident(opened, last)
         self._console.print()
         self.fact(
             "Result",
-            f"{len(self._found)} of {len(self._feed.faults)} fault runs found, and "
-            f"{others} incident{'s' * (others != 1)} on readings labelled normal.",
+            f"{len(self._found)} of {len(self._feed.faults)} fault runs found. Incidents in "
+            f"readings that the data set labels normal: {self._elsewhere['lasting']} lasting, and "
+            f"{self._elsewhere['spike']} brief spikes, which incidents.min_score can thin out.",
         )
         self.fact("Next", "streamer replay FILE.csv, or streamer check --brokers B --topic T")
+
+    def _incident(self, opened: int, last: Alert) -> None:
+        faults = self._feed.faults_between(opened, last.source.offset)
+        self._found.update(faults)
+        kind = "lasting" if faults or last.records >= _LASTING_RECORDS else "spike"
+        self._elsewhere[kind] += not faults
+        if kind == "spike":
+            main = last.features[0]
+            self._console.print(
+                f"  spike at record {opened:,}, score {last.score:.1f}: "
+                f"{main.name} = {_number(main.observed)}, expected {_number(main.expected)}",
+                style="dim",
+            )
+            return
+        truth = ", ".join(f"fault run {number}" for number in faults) or "labelled normal"
+        self._console.print(
+            Text.assemble(
+                (f"\nIncident at record {opened:,}", "bold red"),
+                f": {last.records} anomalous records, peak score {last.score:.1f} ",
+                (f"({truth})", "dim"),
+            ),
+            Padding(_contributions(last.features), (0, 2, 1, 2), expand=False),
+        )
 
 
 def _contributions(features: Sequence[Contribution]) -> Table:

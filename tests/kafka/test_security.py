@@ -1,0 +1,205 @@
+"""TLS, SASL and ACLs against a broker that enforces them."""
+
+import pytest
+import trustme
+from kafka.admin import ACL, ACLOperation, ACLPermissionType, ResourcePattern, ResourceType
+from kafka.admin import ACLResourcePatternType as Pattern
+
+from tests.support.command import error_line, streamer
+from tests.support.credentials import pkcs8
+from tests.support.daemon import Daemon, eventually
+from tests.support.kafka import Broker, unique
+from tests.support.pump import PUMP_SETTINGS, pump_rows
+
+CLIENTS = ["kafka-python", "confluent"]
+WRONG = "not-the-password"
+
+
+class Site:
+    """An input topic and a group, whose names are one prefix, on the secured broker."""
+
+    def __init__(self, cluster):
+        self.cluster, self.credentials = cluster, cluster.credentials
+        self.broker = Broker(cluster.address)
+        self.topic = self.group = self.broker.topic(name=unique())
+
+    def allow(self, *, without=None):
+        """Grant the ACLs that the manual lists, but for one."""
+        topic, name = ResourceType.TOPIC, self.group
+        needed = {
+            "input": (topic, self.topic, Pattern.LITERAL, ["READ"]),
+            "own": (topic, f"{name}.", Pattern.PREFIXED, ["READ", "WRITE", "DESCRIBE_CONFIGS"]),
+            "create": (topic, f"{name}.", Pattern.PREFIXED, ["CREATE"]),
+            "group": (ResourceType.GROUP, name, Pattern.LITERAL, ["READ"]),
+            "ids": (ResourceType.TRANSACTIONAL_ID, f"{name}:", Pattern.PREFIXED, ["WRITE"]),
+        }
+        needed.pop(without, None)
+        allow = ACLPermissionType.ALLOW
+        acls = [
+            ACL("User:detector", "*", ACLOperation[operation], allow, ResourcePattern(*resource))
+            for *resource, operations in needed.values()
+            for operation in operations
+        ]
+        with self.broker.admin() as admin:
+            admin.create_acls(acls)
+            eventually(lambda: admin.describe_acls(acls[-1])[0])
+
+    def sasl(self, **changes):
+        login = {"username": "detector", "password": self.credentials.password}
+        return self._security("SASL_SSL", login | changes)
+
+    def mutual_tls(self, **changes):
+        files = {"cert_file": self.credentials.cert_file, "key_file": self.credentials.key_file}
+        return self._security("SSL", files | changes)
+
+    def _security(self, protocol, given):
+        given = {"protocol": protocol, "ca_file": self.credentials.ca_file} | given
+        settings = {f"kafka.security.{k}": v for k, v in given.items() if v is not None}
+        return self.cluster.listener(protocol), settings
+
+    def check(self, way_in, *flags, **options):
+        address, security = way_in
+        names = ["--topic", self.topic, "--group", self.group, "--alerts-topic", "{group}.alerts"]
+        settings = security | {"kafka.connect_timeout": 3}
+        return streamer("check", "--brokers", address, *names, *flags, settings=settings, **options)
+
+    def assert_daemon_finds_the_fault(self, way_in, client, secret, env=None):
+        address, security = way_in
+        self.allow()
+        self.broker.send(self.topic, pump_rows())
+        settings = PUMP_SETTINGS | security | {"log.level": "debug"}
+        with Daemon(address, self.topic, "--client", client, settings=settings, env=env) as daemon:
+            assert self.broker.read_json(daemon.alerts_topic, at_least=1)[0]["type"] == "opened"
+            shown = daemon.get("/metrics") + daemon.get("/status")
+            assert daemon.stop() == 0
+        assert secret not in daemon.output + shown
+
+
+@pytest.fixture
+def site(secure_cluster):
+    return Site(secure_cluster)
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+def test_the_daemon_runs_over_sasl_and_tls_with_a_password_from_the_environment(site, client):
+    password = site.credentials.password
+    way_in = site.sasl(mechanism="SCRAM-SHA-512", password=None)
+    env = {"STREAMER_KAFKA__SECURITY__PASSWORD": password}
+    site.assert_daemon_finds_the_fault(way_in, client, password, env)
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+def test_the_daemon_runs_over_mutual_tls_with_an_encrypted_key(site, client, tmp_path):
+    key, password = tmp_path / "client.key", tmp_path / "password"
+    key.write_bytes(pkcs8(site.credentials.key_file.read_bytes(), "open sesame"))
+    password.write_text("open sesame\n")
+    way_in = site.mutual_tls(key_file=key, key_password_file=password)
+    site.assert_daemon_finds_the_fault(way_in, client, "open sesame")
+
+
+@pytest.mark.parametrize("mechanism", ["PLAIN", "SCRAM-SHA-256"])
+def test_both_clients_log_in_with_a_password_file_saved_on_windows(site, mechanism, tmp_path):
+    file = tmp_path / "password"
+    file.write_bytes(f"{site.credentials.password}\r\n".encode("utf-8-sig"))
+    site.allow()
+    way_in = site.sasl(mechanism=mechanism, password=None, password_file=file)
+    result = site.check(way_in, "--client", "confluent")
+    assert result.exit_code == 0, result.output
+    assert "SASL_SSL as detector" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("client", "mechanism"), zip(CLIENTS, ["PLAIN", "SCRAM-SHA-256"], strict=True)
+)
+def test_a_wrong_password_ends_the_daemon_with_one_line_and_no_secret(site, client, mechanism):
+    address, security = site.sasl(mechanism=mechanism, password=WRONG)
+    settings = security | {"log.level": "debug"}
+    daemon = Daemon(address, site.topic, "--client", client, settings=settings)
+    assert daemon.wait() == 1
+    assert daemon.output == (
+        f"Error: Kafka at {address} refused the password of user 'detector' ({mechanism})\n"
+    )
+
+
+def test_a_broker_from_an_unknown_authority_is_not_trusted(site):
+    assert "is not trusted" in error_line(site.check(site.sasl(ca_file=None)))
+
+
+def test_a_broker_with_the_certificate_of_another_host_is_refused(site):
+    address, security = site.sasl()
+    result = site.check((address.replace("127.0.0.1", "localhost"), security))
+    assert "is for another host name" in error_line(result)
+
+
+def test_a_missing_or_foreign_client_certificate_is_named(site, tmp_path):
+    foreign = tmp_path / "foreign.pem"
+    trustme.CA().issue_cert("client.test").private_key_and_cert_chain_pem.write_to_path(foreign)
+    for cert_file, fault in [(None, "requires a"), (foreign, "refused the")]:
+        result = site.check(site.mutual_tls(cert_file=cert_file, key_file=None))
+        assert f"{fault} client certificate" in error_line(result)
+
+
+def test_unusable_credential_files_are_named(site, tmp_path):
+    absent, text, locked = tmp_path / "absent", tmp_path / "text", tmp_path / "locked.key"
+    text.write_text("no certificate")
+    locked.write_bytes(pkcs8(site.credentials.key_file.read_bytes(), "open sesame"))
+    for way_in, message in [
+        (site.sasl(password=None, password_file=absent), f"cannot read {absent}"),
+        (site.sasl(ca_file=absent), f"cannot read {absent}"),
+        (site.sasl(ca_file=text), f"{text} holds no PEM certificate"),
+        (site.mutual_tls(key_file=locked), "key_password if that is encrypted"),
+    ]:
+        assert message in error_line(site.check(way_in))
+
+
+def test_plain_text_to_a_tls_listener_points_at_the_protocol(site):
+    result = site.check((site.cluster.listener("SSL"), {}))
+    assert "kafka.security.protocol PLAINTEXT?" in error_line(result)
+
+
+@pytest.mark.parametrize(
+    ("without", "needed"),
+    [
+        ("input", "Read on topic '{}'"),
+        ("own", "Write on topic '{}.alerts'"),
+        ("group", "Read on group '{}'"),
+        ("ids", "Write on transactional ids prefixed '{}:'"),
+    ],
+)
+def test_a_missing_acl_is_named(site, without, needed):
+    site.allow(without=without)
+    message = error_line(site.check(site.sasl()))
+    assert message == f"user 'detector' lacks an ACL: {needed.format(site.group)}"
+
+
+@pytest.mark.parametrize(("client", "without"), zip(CLIENTS, ["ids", "group"], strict=True))
+def test_a_daemon_that_lacks_an_acl_ends_and_says_so(site, client, without):
+    site.allow(without=without)
+    address, security = site.sasl()
+    daemon = Daemon(address, site.topic, "--client", client, settings=security)
+    try:
+        assert daemon.wait(60) == 1
+    finally:
+        daemon.kill()
+    assert "ACL" in daemon.output.splitlines()[-1]
+    assert "Traceback" not in daemon.output
+
+
+def test_without_the_right_to_create_topics_the_commands_are_given(site):
+    site.allow(without="create")
+    commands = error_line(site.check(site.sasl())).partition(" run: ")[2].split(" && ")
+    assert len(commands) == 4
+    (state,) = (command for command in commands if ".state." in command)
+    assert state.startswith("kafka-topics.sh --bootstrap-server 127.0.0.1:")
+    assert "--create --partitions 1 --config cleanup.policy=compact" in state
+
+
+def test_a_user_who_may_only_read_cannot_produce(site, tmp_path):
+    site.allow()
+    file = tmp_path / "rows.csv"
+    file.write_text("flow\n1\n")
+    address, security = site.sasl()
+    result = streamer(
+        "produce", file, "--brokers", address, "--topic", site.topic, settings=security
+    )
+    assert error_line(result).endswith(f"lacks an ACL: Write on topic '{site.topic}'")

@@ -1,0 +1,65 @@
+from tests.support.command import error_line, streamer
+from tests.support.kafka import unique
+from tests.support.pump import pump_rows
+
+
+def check(broker, topic, *flags, group=None):
+    names = ["--topic", topic, "--group", group or unique(), "--alerts-topic", "{group}.alerts"]
+    return streamer("check", "--brokers", broker.address, *names, *flags)
+
+
+def test_it_tells_features_and_rejections_and_creates_nothing(broker):
+    topic, group = broker.topic(), unique()
+    broker.send(topic, [*pump_rows(300), b"not JSON", b"{"])
+
+    result = check(broker, topic, "--time", "time", group=group)
+
+    assert result.exit_code == 0
+    assert "302 messages: 300 usable records, 0 filtered out, 2 rejected" in result.stdout
+    assert "first at partition 0, offset 300" in result.stdout
+    assert "3: flow, heat, power" in result.stdout
+    assert f"{group}.feedback: would be created" in result.stdout
+    assert not any(name.startswith(group) for name in broker.topics())
+    with broker.admin() as admin:
+        assert group not in {listed["group_id"] for listed in admin.list_groups()}
+
+
+def test_a_key_that_follows_the_partitioning_passes_and_one_that_does_not_fails(broker):
+    topic = broker.topic(2)
+    for partition in (0, 1):
+        broker.send(topic, pump_rows(40, pump=f"p{partition}", site="north"), partition=partition)
+
+    assert "the key follows the partitioning" in check(broker, topic, "--key", "pump").stdout
+    message = error_line(check(broker, topic, "--key", "site"))
+    assert "not partitioned by --key site: 'north' is in partitions [0, 1]" in message
+
+
+def test_a_topic_in_another_format_fails_and_points_at_the_setting(broker):
+    topic = broker.topic()
+    broker.send(topic, [b"cpu,host=a usage=0.5 1700000000000000000"] * 5)
+
+    assert "check input.format" in error_line(check(broker, topic))
+    assert "1: usage" in check(broker, topic, "--set", "input.format=influx").stdout.replace(
+        "fields.", ""
+    )
+
+
+def test_the_sample_is_taken_from_where_a_new_group_would_start(broker):
+    topic = broker.topic()
+    broker.send(topic, [b"old junk"] * 30 + pump_rows(20))
+
+    assert "20 rejected" in check(broker, topic, "--sample", 20).stdout
+    latest = check(broker, topic, "--sample", 20, "--set", "kafka.start=latest")
+    assert "20 usable records" in latest.stdout
+
+
+def test_an_empty_topic_is_no_error(broker):
+    result = check(broker, broker.topic())
+    assert result.exit_code == 0
+    assert "the topic is empty" in result.stdout
+
+
+def test_a_field_name_cannot_steer_the_terminal(broker):
+    topic = broker.topic()
+    broker.send(topic, [{"a\x1b[2J\nb": row["flow"]} for row in pump_rows(20)])
+    assert r"a\u001b[2J\nb" in check(broker, topic).stdout
