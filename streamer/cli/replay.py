@@ -1,5 +1,6 @@
 """`streamer replay`."""
 
+import gc
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -28,8 +29,14 @@ def command(
     FILE is CSV or JSON Lines, gzipped or not. Events go to stdout as JSON Lines, and a summary
     to stderr.
     """
+    # Collecting among the numerical libraries' objects, which live to the end, would take a
+    # quarter of a short replay's time.
+    gc.disable()
     from streamer.replay.outputs import refuse_overwrite
     from streamer.replay.run import replay
+
+    gc.freeze()
+    gc.enable()
 
     config = click.get_current_context().params["config"]
     refuse_overwrite(
