@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -56,9 +57,9 @@ class Assignment:
         deadline = time.monotonic() + HANDOVER_TIMEOUT
         for action in (Partition.hand_over, Partition.wait_for_commit):
             leaving = [partition for partition in leaving if _tried(action, partition, deadline)]
+        if owned := sorted(set(partitions).intersection(self.numbers)):
+            log.info("partitions handed over", partitions=owned)
         self._drop(partitions)
-        if partitions:
-            log.info("partitions handed over", partitions=sorted(partitions))
 
     def lost(self, partitions: list[int]) -> None:
         log.warning("partitions lost: the group has evicted this replica", partitions=partitions)
@@ -112,8 +113,10 @@ class Assignment:
         self._retry(number)
 
     def close(self) -> None:
-        self.revoked(self.numbers)
-        self.member.close()
+        """Hand everything over and leave the group, or give up if the brokers are away."""
+        leaving = self._context.workers.start(partial(self.member.close, self.numbers))
+        with suppress(TimeoutError):
+            leaving.result(HANDOVER_TIMEOUT + 3)
 
     def _run(self, number: int, restored: Restored, seconds: float) -> None:
         self.member.seek(number, restored.head.offset)

@@ -156,7 +156,9 @@ class Partition:
         for offset, feedback in self._context.feedback.since(self._feedback_offset):
             self._feedback_offset = offset + 1
             if engine and engine.feedback(feedback):
-                self._log.info("feedback", incident=feedback.incident, verdict=feedback.verdict)
+                self._log.info(
+                    "feedback applied", incident=feedback.incident, verdict=feedback.verdict
+                )
                 changed = True
         idle_after = self._context.settings.keys.idle_after
         if engine and not self.inbox and self._heard_at and now - self._heard_at >= idle_after:

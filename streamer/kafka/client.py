@@ -74,7 +74,8 @@ class Member(Protocol):
     def commit(self, partition: int, offset: int) -> None:
         """Outside a transaction. The group refuses it from a member that has been evicted."""
 
-    def close(self) -> None: ...
+    def close(self, partitions: list[int]) -> None:
+        """Tell the listener that `partitions` are revoked, and then leave the group."""
 
 
 class OutOfRange(Interrupted):
