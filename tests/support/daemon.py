@@ -17,6 +17,8 @@ from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.support.forked import Forked
+
 ROOT = Path(__file__).parents[2]
 QUICK = {
     "http.listen": "127.0.0.1:0",
@@ -38,22 +40,27 @@ class Daemon:
     """Starts at once; `with` waits until it is ready, and kills it at the end.
 
     The group is the topic's name unless given, and events go to `alerts_topic`. `faults` are
-    described in tests/support/faults.py.
+    described in tests/support/faults.py, and `forked` in tests/support/forked.py.
     """
 
-    def __init__(self, address, topic, *flags, group=None, settings=None, env=None, faults=None):
+    def __init__(
+        self, address, topic, *flags, group=None, settings=None, env=None, faults=None, forked=False
+    ):
         self.topic, self.group = topic, group or topic
         settings = QUICK | {"kafka.alerts_topic": f"{self.group}.alerts"} | (settings or {})
         self.alerts_topic = settings["kafka.alerts_topic"]
         self.dead_letter_topic = f"{self.group}.dead-letters"
         self.feedback_topic = f"{self.group}.feedback"
         self.state_topic = f"{self.group}.state.{topic}"
-        program = ["tests.support.faults", json.dumps(faults)] if faults else ["streamer"]
-        command = [sys.executable, "-m", *program, "run", "--brokers", address, "--topic", topic]
-        command += ["--group", self.group, *flags]
-        command += [f"--set={name}={value}" for name, value in settings.items()]
+        arguments = ["run", "--brokers", address, "--topic", topic, "--group", self.group, *flags]
+        arguments += [f"--set={name}={value}" for name, value in settings.items()]
         environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"} | (env or {})
-        self._output = tempfile.TemporaryFile()  # noqa: SIM115  (it outlives the process)
+        self._output = tempfile.NamedTemporaryFile()  # noqa: SIM115  (it outlives the process)
+        if forked:
+            self.process = Forked(arguments, faults, environment, self._output.name)
+            return
+        program = ["tests.support.faults", json.dumps(faults)] if faults else ["streamer"]
+        command = [sys.executable, "-m", *program, *arguments]
         self.process = subprocess.Popen(
             command, cwd=ROOT, env=environment, stdout=self._output, stderr=subprocess.STDOUT
         )

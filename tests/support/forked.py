@@ -1,0 +1,47 @@
+"""Daemon processes that start at once, forked from one that has made their imports.
+
+The imports take seconds, and a test of crashes starts many daemons.
+"""
+
+import multiprocessing
+import os
+import subprocess
+
+_context = multiprocessing.get_context("forkserver")
+_context.set_forkserver_preload(["streamer.daemon", "tests.support.faults"])
+
+
+class Forked:
+    """As much of `subprocess.Popen` as tests/support/daemon.py uses."""
+
+    def __init__(self, arguments, faults, environment, output):
+        self._process = _context.Process(
+            target=_run, args=(arguments, faults, environment, output), daemon=True
+        )
+        self._process.start()
+        self.terminate, self.kill = self._process.terminate, self._process.kill
+
+    def poll(self):
+        return self._process.exitcode
+
+    def wait(self, timeout):
+        self._process.join(timeout)
+        if self.poll() is None:
+            raise subprocess.TimeoutExpired("streamer run", timeout)
+        return self.poll()
+
+    def send_signal(self, number):
+        os.kill(self._process.pid, number)
+
+
+def _run(arguments, faults, environment, output):
+    from streamer.cli import main
+    from tests.support.faults import install
+
+    os.environ.update(environment)
+    file = os.open(output, os.O_WRONLY | os.O_APPEND)
+    for standard in (1, 2):
+        os.dup2(file, standard)
+    if faults:
+        install(faults)
+    main(arguments)
