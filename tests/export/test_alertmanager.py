@@ -1,9 +1,11 @@
 import base64
 import contextlib
 import socket
+import ssl
 import threading
 
 import pytest
+import trustme
 from structlog.testing import capture_logs
 
 from streamer.errors import StreamerError
@@ -158,3 +160,16 @@ def test_missing_file_is_named_at_the_start(setting, tmp_path, refusing):
         sender(f"https://{refusing}", **{setting: tmp_path / "absent"}),
     ):
         pass
+
+
+def test_https_instance_gets_alerts_only_once_its_authority_is_trusted(tmp_path):
+    authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    with capture_logs() as logs, receiver(tls=tls) as (url, posts):
+        with sender(url) as (wary, _):
+            wary.publish([event(incident="a")])
+        with sender(url, ca_file=tmp_path / "ca.pem") as (trusting, _):
+            trusting.publish([event(incident="b")])
+    assert [body[0]["labels"]["incident"] for _, _, body in posts] == ["b"]
+    assert "certificate verify failed" in logs[0]["error"]

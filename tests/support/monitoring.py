@@ -25,7 +25,7 @@ def get(url, method="GET"):
 
 
 @contextlib.contextmanager
-def receiver(answer=lambda: 200):
+def receiver(answer=lambda: 200, tls=None):
     """Yields its URL, and the list of (path, headers, JSON body) that have been posted to it."""
     posts = []
 
@@ -41,9 +41,11 @@ def receiver(answer=lambda: 200):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:
-            yield f"http://127.0.0.1:{server.server_port}", posts
+            yield f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}", posts
         finally:
             server.shutdown()
 
