@@ -16,6 +16,7 @@ from streamer.settings.input import MAX_FEATURES
 
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _DATE = re.compile(r"\s*\d{1,4}([-/.])\d{1,2}\1\d{1,4}([T ].*)?|\d\d?:\d\d:\d\d(\.\d+)?")
+_DRESSED = re.compile(r"\W{0,2}\d[\d,]*(\.\d+)? ?\D{0,5}")  # (3.5), $1,200 or 12 kg
 _TIME_NAMES = {"time", "timestamp", "datetime", "date", "ts", "epoch"}
 _TIME_WORDS = _TIME_NAMES | {"at", "start", "end", "created", "updated", "received"}
 _ID_NAMES = {"index", "idx", "row", "unnamed"}
@@ -28,6 +29,7 @@ _AS_CATEGORY = 'set features.NAME.kind = "category" to learn from one'
 _AS_NUMBER = 'set features.NAME.kind = "number" to keep one'
 _ADVICE = {
     "text": _AS_CATEGORY,
+    "unreadable numbers": "write them without units, brackets or thousands marks",
     "ids": _AS_CATEGORY,
     "tags": "--key makes a stream of each value",
     "timestamps": "--time makes one the records' time",
@@ -82,7 +84,10 @@ def _why_not(name: str, column: list[tuple[str, Cell]]) -> str | None:
         return "tags"
     numbers = [number for number in map(to_number, cells) if not math.isnan(number)]
     if 2 * len(numbers) < len(cells):
-        return "timestamps" if _DATE.fullmatch(str(cells[0])[:64]) else "text"
+        if _DATE.fullmatch(str(cells[0])[:64]):
+            return "timestamps"
+        dressed = sum(bool(_DRESSED.fullmatch(str(cell)[:64])) for cell in cells)
+        return "unreadable numbers" if 2 * dressed > len(cells) else "text"
 
     words = [word.lower() for word in _WORDS.findall(name)] or [""]
     joined = "".join(words)

@@ -18,8 +18,6 @@ from streamer.records import Feature, Messages
 from streamer.settings import Settings
 
 _Message = tuple[bytes | None, bytes | None, int, int]
-_CHECK_NAMES_AFTER = 1000
-"""Records, if too few of them are usable to fill the sample: a wrong name may be the cause."""
 
 
 class Decoder:
@@ -69,9 +67,9 @@ class Decoder:
             value, key = message[:2]
             usable = self._sample.add(self._reader.records(value), key, len(value or b""))
             (ready if self.features else self._held if usable else unusable).append(message)
-            if self._sample.seen >= _CHECK_NAMES_AFTER:
+            if self._sample.overdue:
                 notices += self._check_names(self._sample)
-            if self._sample.full or (self.features and self._names_checked):
+            if self._sample.full or (self.features and self._sample.overdue):
                 notices += self._conclude(self._sample)
                 (ready if self.features else unusable).extend(self._release())
             if self._sample is None:

@@ -10,6 +10,8 @@ from streamer.settings import Settings
 from streamer.settings.input import MESSAGE_KEY
 
 RECORDS = 128
+_MIXED = 16
+"""On a filtered topic, how many times as many records it may take to see the wanted ones."""
 _BYTES = 4 * limits.MESSAGE_BYTES
 
 
@@ -30,6 +32,11 @@ class Sample:
     @property
     def full(self) -> bool:
         return len(self.records) >= self._size or self._bytes >= _BYTES
+
+    @property
+    def overdue(self) -> bool:
+        """Whether enough records have passed to tell which names in the settings are wrong."""
+        return self.seen >= self._size * (_MIXED if self._settings.input.filter else 1)
 
     def add(self, records: list[Record | Unusable], key: bytes | None, size: int) -> bool:
         """Take the records of a message of `size` bytes, and say whether any was usable."""

@@ -56,7 +56,10 @@ def to_text(cell: Cell) -> str:
     if isinstance(cell, str):
         text = cell.strip()
         if not text.isascii():  # JSON can spell half a surrogate pair, which cannot be written out
-            return unicodedata.normalize("NFC", text.encode(errors="backslashreplace").decode())
+            text = text.encode(errors="backslashreplace").decode()
+            return unicodedata.normalize("NFC", text.replace("\N{NO-BREAK SPACE}", " "))
+        if text.lower() in _BOOLEANS:
+            return text.lower()
         return whole[1] if (whole := _WHOLE.fullmatch(text)) else text
     if is_blank(cell):
         return ""

@@ -27,6 +27,7 @@ def with_field(name, value):
         ("bytes_sent", lambda i: i * i, "counters"),
         ("tags.core", lambda i: "3", "tags"),
         ("state", lambda i: "open", "text"),
+        ("weight", lambda i: f"{i % 3}.5 kg", "unreadable numbers"),
         ("spare", lambda i: None, "empty so far"),
         ("label", lambda i: 0, "labels"),
     ],

@@ -48,6 +48,9 @@ VARIANTS = {
     "blank rows": "\n" + CLEAN.replace("\n", "\n\n,,,\n  \n", 5),
     "title row": "Pump report, March\n" + CLEAN,
     "padded title": "Pump 7,,,\n,,,\n" + CLEAN,
+    "title with a number": "Interval,60,,\n" + CLEAN,
+    "trailing separator in header": HEADER.replace("\n", ",\n") + BODY,
+    "separators in a text": HEADER.replace("\n", ",note\n") + BODY.replace("\n", ",a;b|c\n"),
     "separator hint": "sep=;\n" + CLEAN.replace(",", ";"),
     "all in quotes": each_line(lambda line: '"' + line.replace(",", '","') + '"'),
     "spaces and quotes": each_line(lambda line: '"' + line.replace(",", '", "') + '"'),
@@ -134,6 +137,7 @@ def test_rows_of_units_and_totals_are_rejected(save):
     [
         ("x\n1,5\n2,25\n", {}, [{"x": 1.5}, {"x": 2.25}]),
         ("0,1\n3,4\n", {}, [{"0": 3, "1": 4}]),
+        ("id,400\n1,2\n", {}, [{"400": 2}]),
         ("3,4\n", {"columns": ["a", "b"]}, [{"a": 3, "b": 4}]),
         ("a;b\n1,234;5\n", {"decimal": ","}, [{"a": 1.234, "b": 5}]),
         ("a;b\n1,234;5\n", {"decimal": "."}, [{"a": 1234, "b": 5}]),

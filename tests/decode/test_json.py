@@ -1,8 +1,10 @@
 """JSON in its many layouts, and messages that hold no record."""
 
+from pathlib import Path
+
 import pytest
 
-from streamer.decode import Decoder, limits
+from streamer.decode import REASONS, Decoder, limits
 from streamer.decode.formats import json as json_format
 from tests.support.decoding import as_json, decode, messages, readings, said, settings
 
@@ -129,3 +131,8 @@ def test_once_the_layout_is_known_no_message_takes_the_slow_path(wrap, monkeypat
     first = decoder.decode(messages(values))
     monkeypatch.delattr(json_format, "_load")
     assert (decoder.decode(messages(values)).batch.values == first.batch.values).all()
+
+
+def test_the_manual_explains_every_reason():
+    manual = (Path(__file__).parents[2] / "docs" / "input.md").read_text()
+    assert [reason for reason in REASONS if f"| `{reason}` |" not in manual] == []

@@ -41,6 +41,7 @@ def test_every_format_gives_the_scores_of_the_replay_even_after_a_registry_outag
         ),
         "avro": ([as_avro(1, schema, row) for row in rows], {"input.registry.url": registry.url}),
     }
+    scores = []
     for name, (values, more) in inputs.items():
         topic, each = broker.topic(), COUNT // len(values)
         broker.send(topic, values, timestamps=stamps[::each])
@@ -54,6 +55,6 @@ def test_every_format_gives_the_scores_of_the_replay_even_after_a_registry_outag
             found = broker.read_json(anomalies, at_least=len(expected))
             assert not broker.read(daemon.dead_letter_topic), name
         assert [one["source"]["offset"] for one in found] == [r // each for r, _ in expected], name
-        np.testing.assert_allclose(
-            [one["score"] for one in found], [score for _, score in expected], atol=1e-4, rtol=1e-5
-        )
+        scores.append([one["score"] for one in found])
+    assert scores == [scores[0]] * len(inputs)
+    np.testing.assert_allclose(scores[0], [score for _, score in expected], rtol=1e-4)  # 5 digits

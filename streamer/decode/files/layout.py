@@ -10,12 +10,13 @@ from dataclasses import dataclass
 
 from streamer.decode import limits
 from streamer.decode.files import decimals
-from streamer.decode.values import quoted, to_number
+from streamer.decode.values import is_blank, quoted, to_number
 from streamer.errors import StreamerError
 from streamer.settings.input import InputSettings
 
 _DELIMITERS = "\t;|,"  # the comma last: it also turns up in numbers and in text
 _ROWS = 200
+_Rows = list[tuple[int, list[str]]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,19 +33,13 @@ class Layout:
 
 def find_layout(lines: Sequence[str], given: InputSettings, spellings: Iterable[str]) -> Layout:
     """A header name that differs only in case from one of `spellings` takes that spelling."""
-    if any("\0" in line for line in lines[:2]):
+    if lines and "\0" in lines[0]:
         raise StreamerError("not UTF-8 text; save it as CSV UTF-8")
-    for delimiter in _DELIMITERS:
-        rows = _split(lines, delimiter)
-        widths = Counter(len(cells) for _, cells in rows[:_ROWS])
-        width = max(widths, key=lambda width: (widths[width], width), default=0)
-        if width > 1:
-            break
+    delimiter = _find_delimiter(lines[:_ROWS])
+    rows = _split(lines, delimiter)
     if not rows:
         raise StreamerError("there are no rows")
-    if width == 2 and delimiter == "," and _is_one_column(rows):
-        delimiter, width, rows = ";", 1, _split(lines, ";")
-
+    width = _usual_width(rows)
     at = _header_row(rows, width)
     if given.column_names:
         names, at = list(given.column_names), at if at is not None else -1
@@ -52,6 +47,8 @@ def find_layout(lines: Sequence[str], given: InputSettings, spellings: Iterable[
         raise StreamerError("found no header row: add one, or set input.columns")
     else:
         names = [unicodedata.normalize("NFC", name.strip()) for name in rows[at][1]]
+    while len(names) > width and not names[-1]:
+        names.pop()
     data = [cells for _, cells in rows[at + 1 :]]
     if len(names) == width - 1 and not given.columns and _has_row_names(data, width):
         names.insert(0, "")
@@ -63,7 +60,7 @@ def find_layout(lines: Sequence[str], given: InputSettings, spellings: Iterable[
     return Layout(delimiter, tuple(names), rows[at][0] if at >= 0 else 0, decimal)
 
 
-def _split(lines: Sequence[str], delimiter: str) -> list[tuple[int, list[str]]]:
+def _split(lines: Sequence[str], delimiter: str) -> _Rows:
     """The rows that are not blank, each after the number of lines up to its end."""
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     rows = []
@@ -78,27 +75,59 @@ def _is_number(cell: str) -> bool:
     return not math.isnan(to_number(decimals.to_plain(",", cell)))
 
 
-def _is_one_column(rows: list[tuple[int, list[str]]]) -> bool:
+def _usual_width(rows: _Rows) -> int:
+    widths = Counter(len(cells) for _, cells in rows[:_ROWS])
+    return max(widths, key=lambda width: (widths[width], width), default=0)
+
+
+def _find_delimiter(lines: Sequence[str]) -> str:
+    """Of those that split most rows, the one that leaves the most text as numbers."""
+    splits = {delimiter: _split(lines, delimiter) for delimiter in _DELIMITERS}
+    fitting = [delimiter for delimiter, rows in splits.items() if _usual_width(rows) > 1]
+    if fitting == [","] and _is_one_column(splits[","]):
+        return ";"
+
+    def digits(delimiter: str) -> int:
+        return sum(
+            len(cell) for _, cells in splits[delimiter] for cell in cells if _is_number(cell)
+        )
+
+    return max(fitting, key=digits) if len(fitting) > 1 else next(iter(fitting), ";")
+
+
+def _is_one_column(rows: _Rows) -> bool:
     """Whether the commas are decimal ones, below a header of a single name."""
     return len(rows[0][1]) == 1 and all(_is_number(",".join(cells)) for _, cells in rows[1:])
 
 
-def _header_row(rows: list[tuple[int, list[str]]], width: int) -> int | None:
-    """Of the rows above the first numbers, the one with most names: not a title, nor units."""
-    wide = [at for at, (_, cells) in enumerate(rows) if len(cells) >= max(1, width - 1)]
-    numbers = {at: sum(map(_is_number, rows[at][1])) for at in wide[:_ROWS]}
-    # A title such as "Interval,60" has a number too, but few cells.
-    filled = {at: sum(map(bool, rows[at][1])) for at in numbers}
-    usual = sorted(filled.values())[len(filled) // 2]
-    data = next((at for at in numbers if numbers[at] and 2 * filled[at] >= usual), None)
-    if data is None:
-        return max(wide[:2], key=lambda at: filled[at])
-    above = [at for at in wide if at < data and not numbers[at]]
-    if above:
-        return max(above, key=lambda at: len({cell.strip() for cell in rows[at][1]} - {""}))
-    named = [cell for cell in rows[data][1] if cell]
-    counts_up = len(named) > 1 and named == [str(place) for place in range(len(named))]
-    return data if counts_up else None  # pandas names columns 0, 1, 2
+def _header_row(rows: _Rows, width: int) -> int | None:
+    """Of the rows above the numbers, the one with most names: not a title, nor units."""
+    wide = {at: cells for at, (_, cells) in enumerate(rows[:_ROWS]) if len(cells) >= width - 1}
+    numeric = {at for at, cells in wide.items() if any(map(_is_number, cells))}
+    if not numeric:
+        return max(list(wide)[:2], key=lambda at: _distinct(wide[at]))
+    # One row with a number may be a title, such as "Interval,60". Two are the data.
+    data = min(numeric & {at - 1 for at in numeric} or numeric)
+    above = [at for at in wide if at < data and at not in numeric]
+    best = max(above, key=lambda at: _distinct(wide[at]), default=None)
+    if best is None and data + 1 in wide and _are_names(wide[data], wide[data + 1]):
+        return data
+    return best
+
+
+def _distinct(cells: list[str]) -> int:
+    return len({cell.strip() for cell in cells} - {""})
+
+
+def _are_names(cells: list[str], below: list[str]) -> bool:
+    """Whether a row with numbers is a header still: `time,400,410`, or `0,1,2` from pandas."""
+    named = [cell for cell in cells if cell]
+    if len(named) > 1 and named == [str(place) for place in range(len(named))]:
+        return True
+    return any(
+        cell.isalpha() and not is_blank(cell) and not _is_number(cell) and under[:1].isdigit()
+        for cell, under in zip(cells, below, strict=False)
+    )
 
 
 def _has_row_names(data: list[list[str]], width: int) -> bool:
