@@ -6,7 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import structlog
 
@@ -37,6 +37,8 @@ class Assignment:
     def __init__(self, context: Context, advice: Advice) -> None:
         self.running: dict[int, Partition] = {}
         self.paused_at: dict[int, float] = {}
+        self.received = False
+        """Whether the last poll brought messages."""
         self._waiting: dict[int, float] = {}
         self._restoring: dict[int, _Restoring] = {}
         self._context, self._advice = context, advice
@@ -76,6 +78,7 @@ class Assignment:
         except Interrupted as error:
             log.warning("a poll failed", error=str(error))
             time.sleep(0.2)
+        self.received = bool(fetched)
         room = max(_LEAST_INBOX_BYTES, _INBOX_BYTES // max(1, len(self.running)))
         for number, partition in self.running.items():
             partition.receive(fetched.get(number), room)
@@ -112,8 +115,13 @@ class Assignment:
         self._pause(number)
         self._retry(number)
 
-    def close(self) -> None:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         """Hand everything over and leave the group, or give up if the brokers are away."""
+        if failure:
+            self._drop(self.numbers)  # it may have left a partition halfway through a step
         leaving = self._context.workers.start(partial(self.member.close, self.numbers))
         with suppress(TimeoutError):
             leaving.result(HANDOVER_TIMEOUT + 3)

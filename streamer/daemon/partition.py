@@ -21,6 +21,8 @@ from streamer.kafka.client import TRANSACTION_TIMEOUT, Interrupted
 from streamer.records import Messages
 from streamer.state import Checkpoint
 
+IDLE, _AWAITING_BACKLOG, _AWAITING_COMMIT = 0.2, 0.05, 0.005
+"""Seconds of patience."""
 _BACKLOG_BYTES = 256 * 1024
 """A poll that brings this much is taken as a sign that the next will bring more."""
 _OUTBOX_BYTES = 8 << 20
@@ -61,9 +63,10 @@ class Partition:
     def patience(self) -> float:
         """How long the loop may wait for messages before it calls `step` again."""
         if self._commit and (self._outbox.records or self.inbox):
-            return 0.005
-        ready = self.inbox and not (self.scorer.busy or self._gathering or self._retry_at)
-        return 0.0 if ready else 0.05 if self._gathering else 0.2
+            return _AWAITING_COMMIT
+        if self._gathering:
+            return _AWAITING_BACKLOG
+        return 0.0 if self.inbox and not (self.scorer.busy or self._retry_at) else IDLE
 
     def receive(self, messages: Messages | None, room: int) -> None:
         """Call after every poll. Under a backlog, a batch gathers until it fills `room` bytes."""
@@ -105,10 +108,10 @@ class Partition:
         self._committer.writer.close()
 
     def _held_back(self, now: float) -> bool:
-        """A commit is under way, and the next needs the pause between two batches."""
-        if self._commit is None:
-            return now < self._retry_at
-        return (
+        """The registry is away, or a commit is under way and the next must come before a batch."""
+        if now < self._retry_at:
+            return True
+        return self._commit is not None and (
             self._outbox.size > _OUTBOX_BYTES
             or self._schedule.state_is_due(now, self.position)
             or bool(self._context.feedback.since(self._feedback_offset))

@@ -123,7 +123,7 @@ def _resume(
         log.warning("state discarded", partition=blank.partition, because=str(error))
         store.discard()
         return None
-    if head.partitions != blank.partitions:
+    if head.partitions < blank.partitions:
         log.warning(
             "the input has gained partitions; a key that has moved warms up again",
             partition=blank.partition,

@@ -1,5 +1,6 @@
 """Starting and stopping the daemon."""
 
+import gc
 import signal
 import threading
 from concurrent import futures
@@ -41,10 +42,15 @@ def run(settings: Settings) -> None:
         running.enter_context(closing(context.feedback))
         advice = Advice(context)
         try:
-            assignment = running.enter_context(closing(Assignment(context, advice)))
+            assignment = running.enter_context(Assignment(context, advice))
         except Interrupted as error:
             raise StreamerError(f"cannot reach Kafka at {kafka.brokers}: {error}") from error
         monitor = Monitor(context, assignment, advice, board, systemd, following)
+
+        # A fetch is many short-lived objects. Without this, each makes the collector walk all
+        # that the imports have made.
+        gc.freeze()
+        gc.set_threshold(50_000)
 
         board.health.ready = True
         systemd.ready()

@@ -1,12 +1,15 @@
 """What one daemon does with its input, its feedback and its signals."""
 
+import io
 import itertools
 import json
 
+import fastavro
 import msgspec
 from kafka import KafkaProducer
 
 from tests.support.daemon import eventually
+from tests.support.registry import Registry
 from tests.support.workload import messages, published, readings, undisturbed
 
 
@@ -98,6 +101,27 @@ def test_silence_resolves_an_incident_and_a_failed_refit_keeps_the_model(broker,
     assert (events[-1]["type"], events[-1]["reason"]) == ("resolved", "idle")
     assert {event["model"] for event in events} == {1}
     assert daemon.metric("streamer_refits_total", outcome="failed") >= 1
+
+
+def test_a_registry_outage_delays_records_and_rejects_none(broker, start):
+    types = {"pump": "string", "time": "long", "flow": "double", "heat": "double"}
+    fields = [{"name": name, "type": kind} for name, kind in types.items()]
+    schema, values = {"type": "record", "name": "Reading", "fields": fields}, []
+    for reading in itertools.islice(readings("pump", 0), 200):
+        fastavro.schemaless_writer(datum := io.BytesIO(), schema, reading)
+        values.append(b"\0\0\0\0\7" + datum.getvalue())
+    topic = broker.topic()
+    broker.send(topic, values)
+    with Registry() as registry:
+        registry.add(7, schema)
+        registry.failure = 503
+        daemon = start(topic, settings={"input.format": "avro", "input.registry.url": registry.url})
+        daemon.wait_for_log("the schema registry is unavailable")
+        assert daemon.metric("streamer_records_total") == 0
+        registry.failure = None
+        broker.wait_until_consumed(daemon.group, topic)
+    assert daemon.metric("streamer_records_total", outcome="scored") == 200 - 128
+    assert not broker.read(daemon.dead_letter_topic)
 
 
 def test_many_sparse_keys_spread_over_partitions_draw_both_warnings(broker, start):

@@ -1,5 +1,6 @@
 """A partition's writer on confluent-kafka."""
 
+import threading
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -13,6 +14,7 @@ from confluent_kafka import (
 from streamer.kafka import client
 from streamer.kafka.client import REQUEST_TIMEOUT, Member, Outgoing
 from streamer.kafka.confluent_client.shared import common_options, failure, new_consumer, translated
+from streamer.kafka.offsets import commit_offset
 from streamer.settings.kafka import KafkaSettings
 
 
@@ -20,6 +22,7 @@ class ConfluentWriter:
     def __init__(self, settings: KafkaSettings, partition: int, member: Member) -> None:
         self._settings, self._partition, self._member = settings, partition, member
         self._transactional = settings.guarantee == "exactly_once"
+        self._closed = threading.Event()
         self._errors: list[KafkaError] = []
         errors = self._errors
         options = common_options(settings) | {
@@ -62,7 +65,7 @@ class ConfluentWriter:
 
     def send_offset(self, offset: int) -> None:
         if not self._transactional:
-            self._member.commit(self._partition, offset)
+            commit_offset(self._member, self._partition, offset, self._closed)
             return
         place = TopicPartition(self._settings.topic, self._partition, offset)
         with translated(self._settings):
@@ -76,5 +79,6 @@ class ConfluentWriter:
 
     def close(self) -> None:
         """The producer itself goes with its last reference, when no thread can be inside it."""
+        self._closed.set()
         with suppress(KafkaException):
             self._producer.purge(blocking=False)

@@ -1,5 +1,6 @@
 """A group member on kafka-python."""
 
+import logging
 import threading
 from collections.abc import Iterable
 from contextlib import suppress
@@ -62,6 +63,10 @@ class PythonMember:
             )
         rebalances = _Rebalances(self._consumer, assignor, listener)
         self._consumer.subscribe([settings.topic], listener=rebalances)
+        with translated(settings):
+            self._consumer.partitions_for_topic(settings.topic)  # or the first join may assign none
+        # It warns of a blocked event loop whenever scoring has kept its thread waiting.
+        logging.getLogger("kafka.net.selector").setLevel(logging.ERROR)
 
     def poll(self, timeout: float) -> dict[int, Messages]:
         coordinator = self._consumer._coordinator

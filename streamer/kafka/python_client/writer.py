@@ -1,5 +1,6 @@
 """A partition's writer on kafka-python."""
 
+import threading
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -12,6 +13,7 @@ from kafka import (
 
 from streamer.kafka import client
 from streamer.kafka.client import Member, Outgoing
+from streamer.kafka.offsets import commit_offset
 from streamer.kafka.python_client.shared import TIMEOUT_MS, common_options, translated
 from streamer.settings.kafka import KafkaSettings
 
@@ -20,6 +22,7 @@ class PythonWriter:
     def __init__(self, settings: KafkaSettings, partition: int, member: Member) -> None:
         self._settings, self._partition, self._member = settings, partition, member
         self._transactional = settings.guarantee == "exactly_once"
+        self._closed = threading.Event()
         options = common_options(settings) | {
             "acks": "all",
             "batch_size": 1 << 18,
@@ -59,7 +62,7 @@ class PythonWriter:
 
     def send_offset(self, offset: int) -> None:
         if not self._transactional:
-            self._member.commit(self._partition, offset)
+            commit_offset(self._member, self._partition, offset, self._closed)
             return
         place = TopicPartition(self._settings.topic, self._partition)
         with translated(self._settings):
@@ -73,6 +76,7 @@ class PythonWriter:
                 self._producer.commit_transaction()
 
     def close(self) -> None:
+        self._closed.set()
         self._producer._sender.force_close()  # `close` gives up if its flush times out
         with suppress(errors.KafkaError):
             self._producer.close(timeout=0)
