@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# uv fetches and compiles in parallel, which makes a first `make demo` much quicker than with pip.
+INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable
+
+.PHONY: install install-dev demo test lint kafka
+
+install: .venv/installed
+
+install-dev: install .venv/installed-dev
+
+demo: install
+	$(BIN)/streamer demo
+
+test: install-dev
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+
+lint: install-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+kafka: install-dev
+	$(BIN)/python -m tests.support.broker
+
+$(BIN)/uv:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: give one as make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
+
+.venv/installed: pyproject.toml | $(BIN)/uv
+	$(INSTALL) '.[fast]'
+	@touch $@
+
+.venv/installed-dev: .venv/installed
+	$(INSTALL) '.[dev]'
+	@touch $@
