@@ -54,4 +54,4 @@ if __name__ == "__main__":
         write_pump(Path(folder, "simulated-pump.csv"))
         replay = "replay simulated-pump.csv --time time --label fault --report report.html"
         subprocess.run([sys.executable, "-m", "streamer", *replay.split()], cwd=folder, check=True)
-        chromium(Path(folder, "report.html"), f"--screenshot={PICTURE}", "--window-size=1280,1300")
+        chromium(Path(folder, "report.html"), f"--screenshot={PICTURE}", "--window-size=1280,974")

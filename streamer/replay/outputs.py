@@ -2,10 +2,11 @@
 
 import os
 import sys
+import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TextIO
+from typing import IO, TextIO
 
 import msgspec
 
@@ -37,7 +38,7 @@ def _same_file(one: Path, other: Path) -> bool:
 def writing(path: Path) -> Iterator[TextIO]:
     """Open `path` so that a failed replay leaves the earlier file there as it was."""
     try:
-        if path.exists() and not path.is_file():
+        if _is_device(path):
             with path.open("w", encoding="utf-8", newline="") as device:
                 yield device
             return
@@ -55,11 +56,20 @@ def writing(path: Path) -> Iterator[TextIO]:
         raise StreamerError(f"cannot write {path}: {error.strerror}") from None
 
 
+def spool_beside(path: Path) -> IO[bytes]:
+    """A temporary file on the disk of `path`, since the usual folder for them may be in memory."""
+    return tempfile.TemporaryFile(dir=None if _is_device(path) else path.resolve().parent)
+
+
+def _is_device(path: Path) -> bool:
+    return path.exists() and not path.is_file()
+
+
 def print_events(events: Sequence[Event]) -> bool:
     """Write JSON Lines to stdout. Return False if its reader has gone, as `head` does."""
+    lines = [printable(msgspec.json.encode(event).decode()) + "\n" for event in events]
     try:
-        for event in events:
-            sys.stdout.write(printable(msgspec.json.encode(event).decode()) + "\n")
+        sys.stdout.write("".join(lines))
         sys.stdout.flush()
     except OSError as error:
         # Python flushes stdout again at exit: https://docs.python.org/3/library/signal.html

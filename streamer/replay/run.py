@@ -1,7 +1,6 @@
 """A replay: read a chunk, score it, and pass the result to each output."""
 
 import dataclasses
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -15,7 +14,7 @@ from streamer.decode import Chunk, load_priors, read_file
 from streamer.engine import Engine, Output
 from streamer.events import FileSource
 from streamer.records import Batch, Feature
-from streamer.replay.outputs import print_events, progress_bar, writing
+from streamer.replay.outputs import print_events, progress_bar, spool_beside, writing
 from streamer.replay.quality import Quality
 from streamer.replay.scores import ScoreWriter
 from streamer.replay.summary import Summary
@@ -42,7 +41,7 @@ def replay(
         page = writer = None
         if report:
             page_file = stack.enter_context(writing(report))
-            spool = stack.enter_context(tempfile.TemporaryFile())
+            spool = stack.enter_context(spool_beside(report))
             page = Report(settings, incidents, spool)
         if scores:
             writer = ScoreWriter(stack.enter_context(writing(scores)))
