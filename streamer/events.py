@@ -23,6 +23,7 @@ class FileSource(msgspec.Struct, frozen=True):
 
 
 Source = KafkaSource | FileSource
+Reason = Literal["recovered", "new_normal", "idle"]
 
 
 class Contribution(msgspec.Struct, frozen=True):
@@ -41,7 +42,7 @@ class Event(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     id: str
     incident: str
     type: Literal["opened", "updated", "resolved"]
-    reason: Literal["recovered", "new_normal", "idle"] | None = None
+    reason: Reason | None = None
     key: str
     time: str | None
     score: float

@@ -18,6 +18,19 @@ class Scored(msgspec.Struct, frozen=True):
     elevated: Mask
     times: Floats
 
+    def __getitem__(self, which: slice) -> "Scored":
+        return Scored(self.rows[which], self.scores[which], self.elevated[which], self.times[which])
+
+    @staticmethod
+    def join(parts: list["Scored"]) -> "Scored":
+        """All of `parts`, in arrays of their own."""
+        return Scored(
+            Rows.join([part.rows for part in parts]),
+            np.concatenate([part.scores for part in parts]),
+            np.concatenate([part.elevated for part in parts]),
+            np.concatenate([part.times for part in parts]),
+        )
+
 
 class Admission(msgspec.Struct):
     """Rows wait here until the block after theirs is known."""
@@ -25,19 +38,11 @@ class Admission(msgspec.Struct):
     waiting: list[Scored] = []
     after_hot: bool = False
 
-    def review(self, recipe) -> tuple[Scored, Mask]:
-        """Release all whole blocks but the last, with a mask of the rows in a departure."""
-        parts = self.waiting
-        rows = Rows.join([part.rows for part in parts])
-        scores = np.concatenate([part.scores for part in parts])
-        elevated = np.concatenate([part.elevated for part in parts])
-        times = np.concatenate([part.times for part in parts])
-        hot = elevated.reshape(-1, BLOCK).sum(axis=1) > BLOCK * recipe.hotshare
-        departing = hot[:-1] | hot[1:] | np.append(self.after_hot, hot[:-2])
+    def review(self) -> tuple[Scored, Mask]:
+        """Release all blocks but the last, with a mask of the rows in a departure."""
+        scored = Scored.join(self.waiting)
+        hot = [self.after_hot, *(scored.elevated.reshape(-1, BLOCK).sum(axis=1) > BLOCK // 2)]
+        departing = np.array([any(hot[i : i + 3]) for i in range(len(hot) - 2)])
         self.after_hot = bool(hot[-2])
-        last = np.arange(len(rows) - BLOCK, len(rows))
-        self.waiting = [Scored(rows[last], scores[last], elevated[last], times[last])]
-        end = -BLOCK
-        return Scored(rows[:end], scores[:end], elevated[:end], times[:end]), departing.repeat(
-            BLOCK
-        )
+        self.waiting = [Scored.join([scored[-BLOCK:]])]
+        return scored[:-BLOCK], departing.repeat(BLOCK)

@@ -8,16 +8,15 @@ _MEMORY = 256
 class Drift:
     """Its state is the list of means seen, which is plain data, so it can be stored and rebuilt."""
 
-    def __init__(self, means: list[float], threshold: float) -> None:
+    def __init__(self, means: list[float]) -> None:
         self._means = means
-        self._threshold = threshold
         self._test: PageHinkley | None = None
 
     def detects(self, mean: float) -> bool:
         if len(self._means) >= _MEMORY:
             self.reset()
         if self._test is None:
-            self._test = PageHinkley(3, delta=0.03, threshold=self._threshold, mode="up")
+            self._test = PageHinkley(3, delta=0.03, threshold=0.3, mode="up")
             for earlier in self._means:
                 self._test.update(earlier)
         self._means.append(mean)

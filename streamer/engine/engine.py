@@ -10,14 +10,15 @@ from streamer.engine.epochs import Epochs
 from streamer.engine.learner import Context, Learner
 from streamer.engine.prepare import Columns
 from streamer.engine.priors import by_key, fault_rows
-from streamer.engine.refit import Fitted, Refit
+from streamer.engine.refit import Refit
 from streamer.engine.snapshot import Snapshots
 from streamer.engine.status import StreamStatus
-from streamer.engine.stream import Stream, Work
+from streamer.engine.stream import Stream
+from streamer.engine.work import Work
 from streamer.events import Anomaly, Event, Feedback, Source
 from streamer.model.arrays import Floats, Ints
-from streamer.model.model import Spec
-from streamer.model.recipe import Recipe
+from streamer.model.fit import Fitted
+from streamer.model.recipe import Recipe, Spec
 from streamer.records import Batch, Feature, Priors
 from streamer.settings.detection import DetectionSettings
 
@@ -55,10 +56,11 @@ class Engine:
     ) -> None:
         columns = Columns(features)
         spec = Spec(
-            columns.min_deviations / 4,
+            columns.min_deviations,
+            columns.logs,
             columns.categories,
             settings.detector.false_alarm_rate,
-            None,
+            settings.detector.n_components,
             recipe or Recipe(),
         )
         self._context = Context(settings, columns, spec)
@@ -98,7 +100,8 @@ class Engine:
             return output
 
     def take_refits(self) -> list[Refit]:
-        refits, self._refits = self._refits, []
+        refits = self._refits.copy()
+        self._refits.clear()
         return refits
 
     def deliver(self, refit: Refit, fitted: Fitted | None) -> None:
@@ -118,6 +121,11 @@ class Engine:
             if output:
                 return output
 
+    def peek(self, batch: Batch) -> Floats:
+        """The score that `process` would give a batch of one record, with nothing changed."""
+        stream = self._streams.get(batch.keys[batch.key_index[0]])
+        return stream.peek(batch) if stream else np.full(len(batch), np.nan)
+
     def feedback(self, feedback: Feedback) -> bool:
         """Apply a verdict. False if no stream here remembers the incident."""
         for key, stream in self._streams.items():
@@ -130,7 +138,11 @@ class Engine:
         """End all open incidents, for a driver whose whole input has gone silent."""
         keys = sorted((k for k, stream in self._streams.items() if stream.watch.incident), key=repr)
         self._changed.update(keys)
-        return [event for key in keys for event in self._streams[key].resolve_idle(self._origin)]
+        return [
+            event
+            for key in keys
+            for event in self._streams[key].reporter.resolve_idle(self._origin)
+        ]
 
     def status(self) -> list[StreamStatus]:
         return [stream.status(self._origin) for stream in self._streams.values()]
@@ -211,7 +223,7 @@ class Engine:
     def _adopt(self, stream: Stream) -> Stream:
         key = stream.learner.key
         stream.faults = [self._faults[k] for k in sorted({"", key or ""}) if k in self._faults]
-        stream.submit = lambda refit: self._refits.append(refit)
+        stream.submit = self._refits.append
         self._streams[key] = stream
         return stream
 
@@ -221,7 +233,7 @@ class Engine:
         idle = [key for key, stream in self._streams.items() if stream.watch.epoch < epochs.number]
         for key in sorted(idle, key=repr):
             stream = self._streams[key]
-            if events := stream.resolve_idle(self._origin):
+            if events := stream.reporter.resolve_idle(self._origin):
                 work.events += [(row, event) for event in events]
                 self._changed.add(key)
             if (

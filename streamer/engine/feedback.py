@@ -1,10 +1,11 @@
 """Rows of recent incidents, and the bounded sets into which an operator's verdict moves them."""
 
 import msgspec
+import numpy as np
 
 from streamer.engine.sample import Sample
 from streamer.events import Verdict
-from streamer.model.arrays import Rows
+from streamer.model.arrays import Floats, Rows
 
 RECENT_INCIDENTS = 16
 INCIDENT_ROWS = 32
@@ -25,6 +26,10 @@ class Casebook(msgspec.Struct):
         unjudged = [name for name in self.recent if name not in self.verdicts]
         for name in unjudged[:-RECENT_INCIDENTS]:
             del self.recent[name]
+
+    def collect(self, incident: str, rows: Rows, scores: Floats) -> None:
+        self.recent[incident].add(rows, np.flatnonzero(scores > 1))
+        self.revision += 1
 
     def judge(self, incident: str, verdict: Verdict) -> bool:
         """Note a verdict for the next refit. False if the incident is not known."""

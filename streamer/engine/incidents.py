@@ -7,7 +7,6 @@ import msgspec
 import numpy as np
 
 from streamer.model.arrays import Floats
-from streamer.settings.detection import IncidentSettings
 
 RUN, RUN_WITHIN = 4, 6
 """An incident opens on RUN anomalous records among RUN_WITHIN..."""
@@ -15,8 +14,8 @@ FAR_OUT = 3.0
 """...or on one whose score is this many times the least that counts."""
 CALM = 48
 """Records without an anomalous one that end it."""
-WORSE = 2.0
-"""An update is sent when the peak has grown by this factor."""
+WORSE, LONGER = 2.0, 10
+"""An update is sent when the peak, or the number of records, has grown by its factor."""
 
 
 class Step(NamedTuple):
@@ -36,7 +35,8 @@ class Tracker(msgspec.Struct):
     records: int = 0
     """Anomalous records in the open incident; 0 if none is open."""
     peak: float = 0.0
-    reported: float = 0.0
+    reported_peak: float = 0.0
+    reported_records: int = 0
 
     def scan(self, scores: Floats, start: int, min_score: float) -> Iterator[Step]:
         """The steps that follow from `scores`, the first of which is at position `start`."""
@@ -49,14 +49,16 @@ class Tracker(msgspec.Struct):
             if self.records:
                 self.records += 1
                 self.peak = max(self.peak, score)
-                if score >= WORSE * self.reported:
-                    self.reported = score
-                    yield Step(index, "updated", score, self.records)
+                if (
+                    score >= WORSE * self.reported_peak
+                    or self.records >= LONGER * self.reported_records
+                ):
+                    yield self._report(index, "updated")
                 continue
             run = sum(position - earlier < RUN_WITHIN for earlier in self.recent)
             if run == RUN or score > FAR_OUT * min_score:
-                self.records, self.peak, self.reported = run, score, score
-                yield Step(index, "opened", score, run)
+                self.records, self.peak = run, score
+                yield self._report(index, "opened")
         if self.records and self.recent[-1] + CALM < start + len(scores):
             yield self.close(self.recent[-1] + CALM - start)
 
@@ -65,7 +67,6 @@ class Tracker(msgspec.Struct):
         self.recent, self.records = [], 0
         return step
 
-
-def count_incidents(scores: Floats, settings: IncidentSettings) -> int:
-    """How many incidents one key's scores would open under `settings`."""
-    return sum(step.type == "opened" for step in Tracker().scan(scores, 0, settings.min_score))
+    def _report(self, index: int, kind: Literal["opened", "updated"]) -> Step:
+        self.reported_peak, self.reported_records = self.peak, self.records
+        return Step(index, kind, self.peak, self.records)

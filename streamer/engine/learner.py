@@ -4,7 +4,8 @@ Every decision is taken at a position fixed in advance, which makes it independe
 and of how long a refit takes.
 """
 
-from dataclasses import dataclass, replace
+from copy import copy
+from dataclasses import dataclass
 
 import msgspec
 import numpy as np
@@ -12,18 +13,20 @@ import numpy as np
 from streamer.engine import window
 from streamer.engine.admission import BLOCK, Admission, Scored
 from streamer.engine.clock import Clock
+from streamer.engine.departure import Departure
 from streamer.engine.drift import Drift
 from streamer.engine.prepare import Columns, Past
 from streamer.engine.refit import Refit
 from streamer.engine.window import Period
 from streamer.model.arrays import Floats, Ints, Rows
-from streamer.model.model import Model, Spec, fit_bounds
+from streamer.model.model import Model
+from streamer.model.recipe import Spec
 from streamer.model.scaling import Scaling
-from streamer.model.timeview import moving_average
-from streamer.records import Batch
+from streamer.model.timeview import Bounds, moving_average
 from streamer.settings.detection import DetectionSettings
 
-_LEAST_STRIDE, _MOST_STRIDE = 2 * BLOCK, 1024
+_LEAST_STRIDE, _MOST_STRIDE, _UNTIMED_STRIDE = 2 * BLOCK, 1024, 64
+"""Records between decisions, and so between a refit's request and its effect."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,11 +46,11 @@ class Progress(msgspec.Struct):
     seen: int = 0
     warmup: list[tuple[Floats, Ints]] = []
     trend: Floats | None = None
+    unease: float = 0.0
     admission: Admission = msgspec.field(default_factory=Admission)
     clock: Clock = msgspec.field(default_factory=Clock)
     segment: Period = msgspec.field(default_factory=lambda: Period(0))
-    departure: Period | None = None
-    departed_until: int = 0
+    departure: Departure | None = None
     fault_confirmed: bool = False
     drift: list[float] = []
     refit_wanted: bool = False
@@ -68,7 +71,7 @@ class Learner:
         )
         self.segments: dict[int, Rows] = {}
         self.model: Model | None = None
-        self._drift = Drift(self.progress.drift, context.spec.recipe.drift)
+        self._drift = Drift(self.progress.drift)
 
     @property
     def room(self) -> int:
@@ -80,16 +83,31 @@ class Learner:
     def take(self, raw: Floats, times: Floats) -> tuple[Rows, Floats] | None:
         """Score up to `room` records. None while warming up."""
         now, model = self.progress, self.model
-        values, repeats = now.past.prepare(raw, times, self.context.columns)
+        columns = self.context.columns
+        if self.key is None and columns.counters:  # Different keys' counts have no common rate.
+            raw = raw.copy()
+            raw[:, columns.counters] = np.nan
+        values, repeats = now.past.prepare(raw, times, columns)
         start, now.seen = now.seen, now.seen + len(values)
         if model is None or now.trend is None:
             now.warmup.append((values, repeats))
             return None
         trend, now.trend = moving_average(model.bounds.clip(values), now.trend)
         rows = Rows(values, trend, repeats, np.arange(start, now.seen))
-        scores = model.score(rows)
-        now.admission.waiting.append(Scored(rows, scores, scores > model.elevated, times))
+        scores, now.unease = model.score(rows, now.unease)
+        now.admission.waiting.append(
+            Scored(rows, scores, scores > model.calibration.elevated, times)
+        )
         return rows, scores
+
+    def peek(self, raw: Floats, times: Floats, model: Model | None) -> Floats:
+        """The scores that `model` would give the next records, with nothing changed."""
+        now = msgspec.structs.replace(self.progress, past=copy(self.progress.past))
+        now.warmup, now.admission, now.drift = [], Admission(), []
+        twin = Learner(self.key, self.context, now)
+        twin.model = model
+        scored = twin.take(raw, times)
+        return scored[1] if scored else np.full(len(raw), np.nan)
 
     def decide(self) -> bool:
         """Act if a decision is due. True if a refit has been requested."""
@@ -98,21 +116,23 @@ class Learner:
             return False
         stride = min(max(now.segment.start // 64 // BLOCK * BLOCK, _LEAST_STRIDE), _MOST_STRIDE)
         if now.clock.reading is None:
-            stride = min(stride, 64)
+            stride = min(stride, _UNTIMED_STRIDE)
         if self.model is None:
             self._end_warmup()
             now.decide_at = now.seen + _LEAST_STRIDE
             return self._request(0)
         self._review()
         now.decide_at = now.seen + stride
-        return now.requested_at is None and self._update_window() and self._request(stride)
+        if now.requested_at is not None:
+            return False
+        return self._update_window(self.model) and self._request(stride)
 
-    def refit(self, normal: list[Rows], novel: list[Rows]) -> Refit:
+    def refit(self, approved: list[Rows], novel: list[Rows]) -> Refit:
         segments = [self.segments[start] for start in sorted(self.segments)]
         return Refit(
             self.key,
             segments,
-            normal,
+            approved,
             novel,
             self.context.spec,
             self.model,
@@ -144,7 +164,9 @@ class Learner:
         first = np.nan_to_num(values[known.argmax(axis=0), np.arange(values.shape[1])])
         values = np.where(known, values, first)
         now.warmup, now.past.values = [], values[-1].copy()
-        bounds = fit_bounds(Scaling.fit(values, spec.floors, spec.recipe), values, spec)
+        bounds = Bounds.around(
+            Scaling.fit(values, spec.recipe.knee), spec.categories, spec.recipe.clip
+        )
         clipped = bounds.clip(values)
         trend, now.trend = moving_average(
             clipped, np.median(clipped[:5], axis=0).astype(np.float64)
@@ -159,33 +181,38 @@ class Learner:
 
     def _review(self) -> None:
         now, recipe = self.progress, self.context.spec.recipe
-        scored, departing = now.admission.review(recipe)
+        scored, departing = now.admission.review()
         now.clock.tick(scored.times, self.context.settings.window.span / window.SEGMENTS)
-        admitted = np.flatnonzero(~departing & (scored.scores <= recipe.holdat))
+        departing &= recipe.hold_back
+        admitted = np.flatnonzero(
+            ~departing & ((scored.scores <= recipe.holdat) | (not recipe.hold_back))
+        )
         now.segment.sample.add(scored.rows, admitted)
         if len(admitted) >= BLOCK and self._drift.detects(float(scored.scores[admitted].mean())):
             now.refit_wanted = True
-        held = np.flatnonzero(departing)
-        if len(held):
-            positions = scored.rows.positions[held]
-            now.departure = now.departure or Period(int(positions[0]), now.clock.elapsed)
-            now.departure.sample.add(scored.rows, held)
-            now.departed_until = int(positions[-1])
-        if scored.rows.positions[-1] - now.departed_until >= recipe.calm:
+        if departing.any():
+            held = np.flatnonzero(departing)
+            scores, positions = scored.scores[held], scored.rows.positions[held]
+            if now.departure is None or now.departure.has_subsided(scores):
+                now.departure = Departure(Period(int(positions[0]), now.clock.elapsed))
+            now.departure.period.sample.add(scored.rows, held)
+            now.departure.extend(scores, int(positions[-1]))
+        if not now.departure or scored.rows.positions[-1] - now.departure.until >= recipe.calm:
             now.departure, now.fault_confirmed = None, False
 
-    def _update_window(self) -> bool:
+    def _update_window(self, model: Model) -> bool:
         """Adopt, seal or refresh a segment as is due. True if that calls for a refit."""
         now, settings = self.progress, self.context.settings.window
-        clock = now.clock.reading
         if now.departure and self._has_become_normal(now.departure):
             window.store(self.segments, now.segment)
-            now.departure.start = now.seen - 1
-            window.store(self.segments, now.departure)
+            window.store(self.segments, now.departure.adopted(model, now.seen - 1))
             now.departure, now.adopting = None, True
             now.segment = Period(now.seen, now.clock.elapsed)
             return True
-        sealed = now.segment.complete(now.seen, clock, settings.span, window.YOUNG_SEGMENT_RECORDS)
+        least = window.YOUNG_SEGMENT_RECORDS
+        sealed = now.segment.complete(
+            now.seen, now.clock.reading, settings.span, least, self.context.spec.recipe.young
+        )
         if not (sealed or now.refit_wanted):
             return False
         window.store(self.segments, now.segment)
@@ -194,12 +221,11 @@ class Learner:
             now.segment = Period(now.seen, now.clock.elapsed)
         return changed
 
-    def _has_become_normal(self, departure: Period) -> bool:
+    def _has_become_normal(self, departure: Departure) -> bool:
         now, settings = self.progress, self.context.settings.window
         if settings.adapt_after == "never" or now.fault_confirmed:
             return False
         if settings.adapt_after == "auto":
-            return departure.complete(
-                now.seen, now.clock.reading, settings.span, self.context.spec.recipe.adapt
-            )
-        return now.seen - departure.start >= settings.adapt_after
+            clock = now.clock.reading
+            return departure.period.complete(now.seen, clock, settings.span, departure.patience)
+        return now.seen - departure.period.start >= settings.adapt_after

@@ -3,14 +3,9 @@
 from dataclasses import dataclass
 
 from streamer.model.arrays import Rows
-from streamer.model.model import Model, Spec, fit_model
-
-
-@dataclass(frozen=True, slots=True)
-class Fitted:
-    model: Model
-    iterations: int
-    """Half-quadratic steps of the level view's projection."""
+from streamer.model.fit import Fitted, fit_model
+from streamer.model.model import Model
+from streamer.model.recipe import Spec
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -18,7 +13,7 @@ class Refit:
     key: str | None
     """The stream that asks; None for the shared one."""
     segments: list[Rows]
-    normal: list[Rows]
+    approved: list[Rows]
     novel: list[Rows]
     spec: Spec
     previous: Model | None
@@ -27,5 +22,5 @@ class Refit:
     def run(self) -> Fitted:
         """Fit the model. It reads nothing that the engine goes on to change."""
         window = Rows.join(self.segments)
-        normal, novel = (Rows.join([window[:0], *rows]) for rows in (self.normal, self.novel))
-        return Fitted(*fit_model(window, normal, novel, self.spec, self.previous, self.seed))
+        approved, novel = (Rows.join([window[:0], *rows]) for rows in (self.approved, self.novel))
+        return fit_model(window, approved, novel, self.spec, self.previous, self.seed)

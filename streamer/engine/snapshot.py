@@ -10,7 +10,8 @@ from collections.abc import Iterator, Mapping
 from streamer.engine.codec import decode, encode
 from streamer.engine.feedback import Casebook
 from streamer.engine.learner import Context, Learner, Progress
-from streamer.engine.stream import Stream, Watch
+from streamer.engine.reporter import Watch
+from streamer.engine.stream import Stream
 from streamer.model.arrays import Rows
 from streamer.model.model import Model
 
@@ -18,7 +19,7 @@ _SEGMENT = "segment-"
 
 
 class Snapshots:
-    """Remembers which parts are stored, and tells what to write or delete to bring them up to date."""
+    """Remembers which parts are stored, and tells what to write or delete to update them."""
 
     def __init__(self) -> None:
         self._stored: dict[str | None, dict[str, object]] = {}

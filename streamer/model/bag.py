@@ -1,16 +1,15 @@
-"""The bagged one-class SVM: the majority vote of Kamm (2008), and our pooled form."""
+"""The bagged one-class SVM: members fitted on draws with replacement, and pooled for scoring."""
 
-from collections.abc import Sequence
 from typing import Self
 
 import msgspec
 import numpy as np
-from sklearn import config_context
-from sklearn.svm import OneClassSVM
+from sklearn.svm import _libsvm
 
 from streamer.model.arrays import Floats, Ints
 from streamer.model.blocks import BLOCK, to_blocks
 
+_ONE_CLASS = 2
 _CACHE_FLOATS = 1 << 16
 # exp() of less than this is a denormal float32, which processors handle a hundred times slower.
 _LEAST_EXPONENT = np.float32(-80)
@@ -19,30 +18,41 @@ _LEAST_EXPONENT = np.float32(-80)
 def median_squared_distance(rows: Floats) -> float:
     """Between pairs of unequal rows among up to 128 evenly spaced ones; 0 if all are equal."""
     some = rows[:: -(-len(rows) // 128)].astype(np.float64)
-    norms = np.einsum("ij,ij->i", some, some)
-    squared = norms[:, None] + norms - 2 * some @ some.T
-    apart = squared[squared > 1e-9 * norms.max()]
-    return float(np.median(apart)) if len(apart) else 0.0
+    squared = _squared_distances(some - some[0])
+    apart = squared[squared > 1e-12 * squared.max()]
+    return float(np.partition(apart, len(apart) // 2)[len(apart) // 2]) if len(apart) else 0.0
 
 
-def fit_members(rows: Floats, draws: Ints, nu: float, gamma: float) -> list[OneClassSVM]:
-    """One member for each row of `draws` (members, draw size), which indexes `rows`."""
+def pooled_weights(rows: Floats, draws: Ints, nu: float, gamma: float) -> Floats:
+    """Each row's dual coefficients, summed over the members and scaled to a total of 1.
+
+    A member is scikit-learn's OneClassSVM on one row of `draws` (members, draw size), which
+    indexes `rows`. Its solver is called directly, on one kernel matrix for all members and with
+    repeats as weights: the estimator's checks and its own kernel cost more than the solution.
+    """
     rows = rows.astype(np.float64)
-    with config_context(assume_finite=True, skip_parameter_validation=True):
-        return [OneClassSVM(nu=nu, gamma=gamma).fit(rows[draw]) for draw in draws]
-
-
-def vote(members: Sequence[OneClassSVM], rows: Floats) -> Floats:
-    """The share of members that take each row for normal."""
-    return np.asarray(np.mean([member.predict(rows) > 0 for member in members], axis=0))
-
-
-def pooled_weights(members: Sequence[OneClassSVM], draws: Ints, n_rows: int) -> Floats:
-    """Each row's dual coefficients, summed over the members and scaled to a total of 1."""
-    weights = np.zeros(n_rows)
-    for member, draw in zip(members, draws, strict=True):
-        weights += np.bincount(draw[member.support_], member.dual_coef_[0], n_rows)
+    kernel = np.exp(-gamma * _squared_distances(rows))
+    weights = np.zeros(len(rows))
+    _libsvm.set_verbosity_wrap(0)
+    for draw in draws:
+        counts = np.bincount(draw).astype(np.float64)
+        drawn = np.flatnonzero(counts)
+        support, _, _, alpha, *_ = _libsvm.fit(
+            kernel.take(drawn, axis=0).take(drawn, axis=1),
+            np.ones(len(drawn)),
+            svm_type=_ONE_CLASS,
+            kernel="precomputed",
+            nu=nu,
+            sample_weight=counts[drawn],
+            shrinking=0,
+        )
+        weights[drawn[support]] += alpha[0]
     return np.asarray(weights / weights.sum())
+
+
+def _squared_distances(rows: Floats) -> Floats:
+    norms = np.vecdot(rows, rows)
+    return np.asarray(np.maximum(norms[:, None] + norms - 2 * (rows @ rows.T), 0))
 
 
 class PooledBag(msgspec.Struct, frozen=True):

@@ -80,7 +80,7 @@ class Criterion:
 def solve(
     criterion: Criterion, start: Floats | None = None, tol: float = 1e-5, max_iter: int = 100
 ) -> tuple[Point, list[float]]:
-    """Maximise J from A = `start`. Returns the last point, and J at the start and after each step."""
+    """Maximise J from A = `start`. Returns the last point, and J before and after each step."""
     point = criterion.at(criterion.cold_start() if start is None else start)
     path = [point.objective]
     while len(path) <= max_iter:

@@ -1,40 +1,56 @@
-"""The model's constants. They are not settings: the ablation benchmark is what varies them."""
+"""The detector's constants. They are not settings: only the ablation benchmark varies them."""
 
 from dataclasses import dataclass
+
+from streamer.model.arrays import Floats
 
 
 @dataclass(frozen=True, slots=True)
 class Recipe:
+    knee: float = 16.0
+    """Deviations from which a feature's tail is compressed."""
+    project: bool = True
+    width: float = 0.4
+    """Of the correntropy kernel; near 0, all rows weigh the same."""
+    wander_room: float = 24.0
+    flat_room: float = 2.0
     members: int = 10
     draw: int = 128
-    pool: int = 384
+    """Rows in one member's draw."""
+    pool: int = 256
+    """Rows that all members draw from, and so the most support vectors."""
     nu: float = 0.2
-    sharpness: float = 8.0
-    ridge: float = 0.01
-    width: float = 0.2
-    beta: float = 0.3
-    project: bool = True
+    sharpness: float = 4.0
+    """gamma times the median squared distance."""
     time_view: bool = True
-    wander: float = 0.0
-    step_floor: float = 0.5
-    flat_floor: float = 0.01
-    sparse: float = 0.25
-    comp: float = 3.0
-    clip: float = 8.0
-    stretch: int = 64
-    folds: int = 4
-    cover: float = 0.0
-    tw: float = 0.5
-    auto: float = 0.3
-    q: tuple[float, float] = (0.9, 0.99)
-    hot: float = 0.95
-    hotshare: float = 0.5
+    persistence: float = 1.0
+    """The weight of the recent scores' average in a score."""
+    heaviest_tail: float = 0.4
+    """The largest shape that the calibration gives the scores' Pareto tail."""
     stuck: bool = True
-    drift: float = 0.3
-    adapt: int = 1024
+    hold_back: bool = True
+    """Whether anomalous rows and departures are kept out of the window."""
+    clip: float = 32.0
+    hot: float = 0.95
     calm: int = 64
-    seg: int = 1024
+    young: int = 4
+    tfloor: float = 0.1
+    tflat: float = 1.0
     holdat: float = 1.0
+    beta: float = 0.3
+    pull: float = 0.0
     x: float = 0.0
     y: float = 0.0
-    z: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Spec:
+    """All that a fit needs to know beside its rows."""
+
+    min_deviations: Floats
+    """(d,) in the user's units."""
+    logs: list[int]
+    categories: list[int]
+    false_alarm_rate: float
+    n_components: int | None = None
+    recipe: Recipe = Recipe()

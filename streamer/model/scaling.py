@@ -1,4 +1,4 @@
-"""Features on a common, robust scale, with their tails compressed."""
+"""Features on a common, robust scale, with their far tails compressed."""
 
 from typing import Self
 
@@ -6,42 +6,52 @@ import msgspec
 import numpy as np
 
 from streamer.model.arrays import Floats
-from streamer.model.recipe import Recipe
 
+FLAT_SPREAD = 0.01
+"""The spread given to a constant feature, as a share of its value, or as it is at 0."""
 _FARTHEST = np.float32(1e30)
 
 
 class Scaling(msgspec.Struct, frozen=True):
+    """knee asinh(u / knee), where u = (value - centre) / spread."""
+
     centre: Floats
     spread: Floats
-    knee: float = 3.0
+    knee: float
+    tolerance: Floats | None = None
+    """Values nearer the centre than this count as the centre."""
 
     @classmethod
-    def fit(cls, rows: Floats, floor: Floats, recipe: Recipe) -> Self:
+    def fit(cls, rows: Floats, knee: float, floor: Floats | None = None) -> Self:
+        """The median, and the 1-99% winsorised deviation or `floor`, whichever is larger.
+
+        A mostly constant feature gets at least a quarter of its plain deviation, and a quantised
+        one half a step. A lone outlier moves neither.
+        """
         n = len(rows)
-        ordered = np.sort(np.ascontiguousarray(rows.T), axis=1).astype(np.float64)
-        centre = ordered[:, n // 2]
-
-        def deviation(cut: int) -> Floats:
-            return np.clip(ordered, ordered[:, cut, None], ordered[:, n - 1 - cut, None]).std(
-                axis=1
-            )
-
-        spread = np.maximum(deviation(n // 100), recipe.sparse * deviation(min(1, n // 100)))
-        below = (ordered < centre[:, None]).sum(axis=1) - 1
-        above = (ordered <= centre[:, None]).sum(axis=1)
-        each = np.arange(len(centre))
-        step = np.minimum(
-            np.where(below >= 0, centre - ordered[each, below], np.inf),
-            np.where(above < n, ordered[each, above % n] - centre, np.inf),
-        )
-        flat = np.where(centre == 0, 1.0, np.abs(centre)) * recipe.flat_floor
-        spread = np.maximum(spread, np.where(spread == 0, flat, recipe.step_floor * step))
+        ordered = np.array(rows.T, order="C")
+        ordered.sort(axis=1)
+        centre = ordered[:, n // 2].copy()
+        offsets = np.subtract(ordered, centre[:, None], dtype=np.float64)
+        sparse = _winsorised_deviation(offsets, min(1, n // 100)) / 4
+        spread = np.maximum(_winsorised_deviation(offsets, n // 100), sparse)
+        spread = np.where(spread > 0, np.maximum(spread, _step(ordered, centre) / 2), 0)
+        if floor is None:
+            floor = np.where(spread > 0, 0, FLAT_SPREAD * np.where(centre, np.abs(centre), 1))
         spread = np.maximum(spread, np.maximum(floor, 1e-6 * np.abs(centre) + 1e-30))
-        return cls(centre.astype(np.float32), spread.astype(np.float32), recipe.comp)
+        return cls(centre, spread.astype(np.float32), knee)
+
+    def tolerating(self, tolerance: Floats) -> Self:
+        """The same, blind to departures below `tolerance` and mild on those just above it."""
+        if not tolerance.any():
+            return self
+        spread = np.maximum(self.spread, tolerance / 4).astype(np.float32)
+        return type(self)(self.centre, spread, self.knee, tolerance.astype(np.float32))
 
     def apply(self, rows: Floats) -> Floats:
         scaled = rows - self.centre
+        if self.tolerance is not None:
+            scaled[np.abs(scaled) < self.tolerance] = 0
         with np.errstate(over="ignore"):
             scaled /= self.spread * np.float32(self.knee)
         np.minimum(np.maximum(scaled, -_FARTHEST, out=scaled), _FARTHEST, out=scaled)
@@ -50,6 +60,20 @@ class Scaling(msgspec.Struct, frozen=True):
         return scaled
 
     def invert(self, scaled: Floats) -> Floats:
-        return self.centre + self.spread * self.knee * np.sinh(
-            scaled.astype(np.float64) / self.knee
-        )
+        deviations = self.knee * np.sinh(scaled.astype(np.float64) / self.knee)
+        return np.asarray(self.centre + self.spread * deviations)
+
+
+def _winsorised_deviation(ordered: Floats, cut: int) -> Floats:
+    """Of each sorted row, after its `cut` outermost values on each side are moved in, in place."""
+    n = ordered.shape[1]
+    ordered[:, :cut], ordered[:, n - cut :] = ordered[:, cut, None], ordered[:, -1 - cut, None]
+    mean = ordered.mean(axis=1)
+    return np.asarray(np.sqrt(np.maximum(np.vecdot(ordered, ordered) / n - mean * mean, 0)))
+
+
+def _step(ordered: Floats, centre: Floats) -> Floats:
+    """The distance from the centre to the nearest other value; infinite if there is none."""
+    distances = np.abs(ordered - centre[:, None])
+    distances[distances == 0] = np.inf
+    return np.asarray(distances.min(axis=1))

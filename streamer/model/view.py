@@ -7,100 +7,116 @@ import numpy as np
 
 from streamer.model import rcc
 from streamer.model.arrays import Floats, Ints
-from streamer.model.bag import PooledBag, fit_members, median_squared_distance, pooled_weights
+from streamer.model.bag import PooledBag, median_squared_distance, pooled_weights
 from streamer.model.blocks import to_blocks
-from streamer.model.recipe import Recipe
+from streamer.model.calibration import quantiles
+from streamer.model.recipe import Spec
 from streamer.model.scaling import Scaling
+
+FOLDS = 4
+STRETCH = 64
+"""Consecutive window rows that share a fold, since neighbours in time resemble each other."""
 
 
 class View(msgspec.Struct, frozen=True):
     scaling: Scaling
     mean: Floats
     scatter: Floats
+    """FEND-RCC's A, for the next warm start."""
     basis: Floats
     bag: PooledBag
     support: Floats
+    """The support vectors before the projection, for explanations."""
     typical: float
     unit: float
 
     def score(self, scaled: Floats, position: int) -> Floats:
+        """0 for a typical row, and about 1 at the 90th percentile of normal ones."""
         blocks, where = to_blocks(scaled - self.mean, position)
         return (self.bag.score_blocks(blocks @ self.basis)[where] - self.typical) / self.unit
+
+
+@dataclass(frozen=True, slots=True)
+class Training:
+    """Scaled rows to fit a view on."""
+
+    scaling: Scaling
+    window: Floats
+    approved: Floats
+    """Rows that an operator marked normal. All of them join the bag's pool."""
+    novel: Floats
+    ridge: Floats
 
 
 @dataclass(frozen=True, slots=True)
 class ViewFit:
     view: View
     held_out: Floats
+    """Each window row's score under a view that has not seen its stretch of time."""
     iterations: int
 
 
-def fit_view(
-    scaling, scaled, novel, kept, folds, check, previous, recipe, n_components, seed, room
-) -> ViewFit:
-    rng = np.random.default_rng(seed)
-    mean = scaled.mean(axis=0)
-    normal = scaled - mean
-    n, d = normal.shape
-    criterion = rcc.Criterion(normal, novel - mean, recipe.ridge + room, recipe.beta, recipe.width)
-    start = None
-    if previous is not None:
-        ratio = np.clip(previous.scaling.spread.astype(float) / scaling.spread, 0.25, 4)
-        start = previous.scatter * np.outer(ratio, ratio)
-    point, path = rcc.solve(criterion, start)
-    rotation = np.eye(d)
-    if n_components and n_components < d:
-        rotation = np.linalg.solve(point.basis, rcc.reduce(criterion, point, n_components))
-    basis = point.basis @ rotation if recipe.project else np.eye(d)
-    basis = basis.astype(np.float32)
-    pool = rng.permutation(n - kept)[: recipe.pool]
-    gamma = recipe.sharpness / max(
-        median_squared_distance(normal[pool] @ basis),
-        0.1 * float(np.square(basis).sum(axis=1).min()),
-    )
-    if recipe.cover and n - kept > recipe.pool:
-        first = pool[: int(recipe.pool * (1 - recipe.cover))]
-        far = PooledBag.of(normal[first] @ basis, np.ones(len(first)), gamma).score(
-            normal[: n - kept] @ basis
-        )
-        far = np.maximum(far - np.median(far), 1e-6)
-        far[first] = 1e-9
-        pool = np.concatenate(
-            [first, np.argsort(rng.exponential(size=len(far)) / far)[: recipe.pool - len(first)]]
-        )
-    pool = np.concatenate([pool, np.arange(n - kept, n)])
-    z = normal[pool] @ basis
-    draws = rng.integers(len(pool), size=(recipe.members, recipe.draw))
-    weights = pooled_weights(fit_members(z, draws, recipe.nu, gamma), draws, len(pool))
-    support, weights = pool[weights > 0], weights[weights > 0]
-    bag = PooledBag.of(normal[support] @ basis, weights, gamma)
+def fit_view(training: Training, previous: View | None, spec: Spec, seed: int) -> ViewFit:
+    recipe, n = spec.recipe, len(training.window)
+    mean = training.window.mean(axis=0)
+    normal = np.concatenate([training.window, training.approved]) - mean
+    novel = training.novel - mean
+    criterion = rcc.Criterion(normal, novel, training.ridge, recipe.beta, recipe.width)
+    point, path = rcc.solve(criterion, _warm_start(previous, training.scaling))
+    kept = None
+    if spec.n_components and spec.n_components < normal.shape[1]:
+        kept = np.linalg.solve(point.basis, rcc.reduce(criterion, point, spec.n_components))
 
+    def finish(basis: Floats) -> Floats:
+        basis = basis if recipe.project else np.eye(len(basis))
+        return (basis if kept is None else basis @ kept).astype(np.float32)
+
+    basis = finish(point.basis)
+    random = np.random.default_rng(seed)
+    pool = np.concatenate([random.permutation(n)[: recipe.pool], np.arange(n, len(normal))])
+    projected = normal[pool] @ basis
+    # A window of equal rows has no distances: it gets a third of a deviation.
+    least = 0.1 * float(np.square(point.basis if recipe.project else basis).sum(axis=1).min())
+    gamma = recipe.sharpness / max(median_squared_distance(projected[: min(n, recipe.pool)]), least)
+    draws = random.integers(len(pool), size=(recipe.members, recipe.draw))
+    weights = pooled_weights(projected, draws, recipe.nu, gamma)
+    used = weights > 0
+    support, weights = pool[used], weights[used]
+
+    folds = np.full(len(normal), -1)
+    folds[:n] = np.arange(n) // min(STRETCH, n // (2 * FOLDS)) % FOLDS
     held_out = np.empty(n, np.float32)
-    whole = rcc.weighted_scatter(normal, point.normal_weights)
-    for fold in range(recipe.folds):
-        inside = folds == fold
-        own = rcc.weighted_scatter(normal[inside], point.normal_weights[inside])
-        share = inside.mean()
-        try:
-            b = criterion.basis(point.scatter + (whole - own) * share / (1 - share)) @ rotation
-        except np.linalg.LinAlgError:
-            b = basis
-        b = b.astype(np.float32) if recipe.project else basis
-        others = ~inside[support]
-        held_out[inside] = PooledBag.of(normal[support[others]] @ b, weights[others], gamma).score(
-            normal[inside] @ b
-        )
-    held_out = held_out[: n - kept]
-    typical, high = np.quantile(held_out, [0.5, 0.9])
+    for fold, unseen in enumerate(_bases_without(criterion, point, folds)):
+        others, own = folds[support] != fold, np.flatnonzero(folds == fold)
+        others |= not others.any()
+        unseen = finish(unseen)
+        bag = PooledBag.of(normal[support[others]] @ unseen, weights[others], gamma)
+        held_out[own] = bag.score(normal[own] @ unseen)
+    typical, high = quantiles(held_out, [0.5, 0.9])
     unit = max(high - typical, 0.5)
-    view = View(
-        scaling,
-        mean,
-        point.scatter.astype(np.float32),
-        basis,
-        bag,
-        normal[support].astype(np.float16),
-        float(typical),
-        float(unit),
-    )
+    bag = PooledBag.of(projected[used], weights, gamma)
+    view = View(training.scaling, mean, point.scatter, basis, bag, normal[support], typical, unit)
     return ViewFit(view, (held_out - typical) / unit, len(path) - 1)
+
+
+def _warm_start(previous: View | None, scaling: Scaling) -> Floats | None:
+    """The last A, in the new scaling's units."""
+    if previous is None:
+        return None
+    ratio = np.clip(previous.scaling.spread.astype(np.float64) / scaling.spread, 0.25, 4)
+    return previous.scatter * np.outer(ratio, ratio)
+
+
+def _bases_without(criterion: rcc.Criterion, point: rcc.Point, folds: Ints) -> list[Floats]:
+    """For each fold, W as it would be had the other folds stood in for that fold's rows."""
+    members = [folds == fold for fold in range(FOLDS)]
+    scatters = [rcc.weighted_scatter(criterion.normal[m], point.normal_weights[m]) for m in members]
+    shares = np.array([np.count_nonzero(m) for m in members]) / np.count_nonzero(folds >= 0)
+    whole = sum(share * scatter for share, scatter in zip(shares, scatters, strict=True))
+    bases = []
+    for share, own in zip(shares, scatters, strict=True):
+        try:
+            bases.append(criterion.basis(point.scatter + (whole - own) * share / (1 - share)))
+        except np.linalg.LinAlgError:
+            bases.append(point.basis)
+    return bases

@@ -1,7 +1,7 @@
 """Settings of the model, the window, incidents and keys: all that the engine reads."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -15,6 +15,8 @@ class DetectorSettings(Section):
     """The share of normal records that score above 1."""
     warmup: int = Field(512, ge=16)
     """The first records of a stream, which only train."""
+    n_components: int | None = Field(None, ge=1)
+    """Directions that the projection keeps; all by default, since a fault in another is unseen."""
     history: Path | None = None
     """A file of clean records that counts towards the warm-up."""
     faults: Path | None = None
@@ -26,7 +28,7 @@ class WindowSettings(Section):
 
     span: Duration = 86400.0
     """The least event time that the window covers."""
-    adapt_after: int | Literal["auto", "never"] = "auto"
+    adapt_after: Annotated[int, Field(ge=64)] | Literal["auto", "never"] = "auto"
     """Records after which a lasting departure becomes the new normal."""
 
 

@@ -1,0 +1,83 @@
+"""From a window of normal rows to the next model."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamer.model import room
+from streamer.model.arrays import Floats, Ints, Rows
+from streamer.model.calibration import Calibration
+from streamer.model.categories import Rarity, encode
+from streamer.model.model import Model
+from streamer.model.recipe import Spec
+from streamer.model.scaling import Scaling
+from streamer.model.timeview import Bounds, Innovation, combine
+from streamer.model.view import Training, fit_view
+
+_NEVER_STUCK = 255
+
+
+@dataclass(frozen=True, slots=True)
+class Fitted:
+    model: Model
+    iterations: int
+    """Half-quadratic steps of the level view's projection."""
+
+
+def fit_model(
+    window: Rows, approved: Rows, novel: Rows, spec: Spec, previous: Model | None, seed: int
+) -> Fitted:
+    """`approved` and `novel` are the rows marked normal and real; `previous` is the warm start."""
+    recipe, sets = spec.recipe, (window, approved, novel)
+    normal = Rows.join([window, approved]) if len(approved) else window
+    rarities = [Rarity.fit(normal.values, column) for column in spec.categories]
+    values = [encode(rows.values, rarities) for rows in sets]
+    scaling = Scaling.fit(values[0], recipe.knee)
+    tolerance = _tolerance(scaling, spec)
+    scaling = scaling.tolerating(tolerance)
+    bounds = Bounds.around(scaling, spec.categories, recipe.clip)
+
+    training = _training(scaling, values, recipe.flat_room, recipe.wander_room)
+    level = fit_view(training, previous.level if previous else None, spec, seed)
+    held_out, time = [level.held_out], None
+
+    innovation = Innovation.fit(window, bounds, scaling)
+    if recipe.time_view and innovation.worthwhile:
+        values = [innovation.apply(rows, bounds) for rows in sets]
+        scaling = Scaling.fit(values[0], recipe.knee, recipe.tfloor * scaling.spread)
+        scaling = scaling.tolerating(tolerance * innovation.gain)
+        earlier = previous.time[1] if previous and previous.time else None
+        fit = fit_view(
+            _training(scaling, values, recipe.flat_room * recipe.tflat, 0), earlier, spec, seed
+        )
+        held_out, time = [*held_out, fit.held_out], (innovation, fit.view)
+
+    raw, _ = combine(held_out, recipe.persistence, 0.0)
+    tail = recipe.heaviest_tail if time else 0.0
+    calibration = Calibration.fit(raw, spec.false_alarm_rate, tail, recipe.hot)
+    patience = _patience(normal.repeats, recipe.stuck)
+    model = Model(rarities, bounds, patience, level.view, time, recipe.persistence, calibration)
+    return Fitted(model, level.iterations)
+
+
+def _training(scaling: Scaling, values: list[Floats], flat: float, wander: float) -> Training:
+    window, approved, novel = (scaling.apply(rows) for rows in values)
+    ridge = room.RIDGE + flat * room.for_flat(window)
+    if wander:
+        ridge += wander * room.for_wander(window)
+    return Training(scaling, window, approved, novel, ridge.astype(np.float64))
+
+
+def _tolerance(scaling: Scaling, spec: Spec) -> Floats:
+    """The least deviations in model units: for a logarithm, as seen from its centre."""
+    tolerance = spec.min_deviations.copy()
+    if spec.logs:
+        shrink = np.exp(-np.abs(scaling.centre[spec.logs]))
+        tolerance[spec.logs] = np.log1p(tolerance[spec.logs] * shrink)
+    return tolerance
+
+
+def _patience(repeats: Ints, wanted: bool) -> Ints:
+    """Only a feature that has never rested for long can be stuck."""
+    longest = repeats.max(axis=0).astype(int)
+    return np.where((longest <= 8) & wanted, 4 * longest + 32, _NEVER_STUCK).astype(np.uint8)

@@ -1,0 +1,20 @@
+"""FEND-RCC's lambda for each feature: noise that it is assumed to have beyond what was seen."""
+
+import numpy as np
+
+from streamer.model.arrays import Floats
+
+RIDGE = 0.01
+_PARTS = 4
+
+
+def for_flat(scaled: Floats) -> Floats:
+    """From 0 for a feature with ordinary noise to 1 for one that seldom leaves its centre."""
+    return np.asarray(np.maximum(1 - 2 * np.minimum(np.square(scaled), 4).mean(axis=0), 0))
+
+
+def for_wander(scaled: Floats) -> Floats:
+    """The variance between the window's quarters, where that is most of a feature's variance."""
+    length = len(scaled) // _PARTS
+    between = scaled[: length * _PARTS].reshape(_PARTS, length, -1).mean(axis=1).var(axis=0)
+    return np.asarray(between * np.square(between / np.maximum(scaled.var(axis=0), 1e-6)))
