@@ -1,6 +1,8 @@
 """`streamer replay`."""
 
 import gc
+import io
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -38,6 +40,8 @@ def command(
     gc.freeze()
     gc.enable()
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # JSON is UTF-8 in every locale
     config = click.get_current_context().params["config"]
     refuse_overwrite(
         inputs=[file, config, settings.detector.history, settings.detector.faults],

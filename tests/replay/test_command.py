@@ -183,6 +183,14 @@ def test_a_closed_pipe_stops_the_replay_unless_it_has_a_file_to_finish(pump, sco
     assert not with_scores or len(read_csv(scores)) == 1200
 
 
+def test_events_are_utf_8_whatever_the_locale(tmp_path):
+    path = write_csv(tmp_path / "in.csv", interleave({"süd ☃": sensor_rows()}))
+    environment = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    command = [*COMMAND, path, *LABELLED, "--key", "site"]
+    done = subprocess.run(command, capture_output=True, env=environment, check=True)
+    assert {json.loads(line)["key"] for line in done.stdout.splitlines()} == {"süd ☃"}
+
+
 def test_on_a_terminal_there_is_a_progress_bar_and_stdout_stays_json(pump):
     screen, terminal = pty.openpty()
     environment = os.environ | {"TERM": "xterm", "COLUMNS": "120"}

@@ -146,6 +146,7 @@ def test_a_stray_timestamp_makes_the_axis_count_rows(tmp_path, report, year, dat
 
 def test_the_page_holds_no_setting_of_a_connection(tmp_path, report):
     path = write_csv(tmp_path / "in.csv", sensor_rows(50, faults=()))
-    replay(path, "--set", "input.registry.url=http://me:hunter2@registry", "--report", report)
+    secrets = ["--set=input.registry.password=hunter2", "--set=kafka.brokers=hunter2:9092"]
+    replay(path, *secrets, "--report", report)
     assert ["detector.warmup", "512"] in data_of(report)["settings"]
     assert "hunter2" not in report.read_text("utf-8")

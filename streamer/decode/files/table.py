@@ -117,13 +117,14 @@ class TableFormat(Format):
         self, rows: Sequence[bytes], wanted: Wanted, as_text: Collection[str]
     ) -> NDArray[np.void] | None:
         """None if a row has the wrong length, or a column outside `as_text` is not all numbers."""
-        if b' "' in b"".join(rows) or max(map(len, rows)) > csv.field_size_limit():
+        joined = b"".join(rows)  # a search for one byte is much quicker than for two
+        if (b'"' in joined and b' "' in joined) or max(map(len, rows)) > csv.field_size_limit():
             return None  # there the two readers would differ
         kinds = dict.fromkeys(wanted.numbers, "f8") | dict.fromkeys([*as_text, *wanted.cells], "O")
         read = {*wanted.numbers, *wanted.cells}
         try:
             table = np.loadtxt(
-                rows,
+                list(map(bytes.decode, rows)),
                 dtype=[
                     (str(place), kinds[name] if name in read else "U1")
                     for place, name in enumerate(self._layout.names)
@@ -131,7 +132,6 @@ class TableFormat(Format):
                 delimiter=self._layout.delimiter,
                 comments=None,
                 quotechar='"',
-                encoding="utf-8",
                 ndmin=1,
             )
         except ValueError:
