@@ -77,6 +77,7 @@ class Assignment:
                 self.start_over(number, error)
         except Interrupted as error:
             log.warning("a poll failed", error=str(error))
+            self._fetch_again()
             time.sleep(0.2)
         self.received = bool(fetched)
         room = max(_LEAST_INBOX_BYTES, _INBOX_BYTES // max(1, len(self.running)))
@@ -125,6 +126,14 @@ class Assignment:
         leaving = self._context.workers.start(partial(self.member.close, self.numbers))
         with suppress(TimeoutError):
             leaving.result(HANDOVER_TIMEOUT + 3)
+
+    def _fetch_again(self) -> None:
+        """A failed poll may have moved past messages that it did not hand out."""
+        for number in self.running.keys() - self.paused_at.keys():
+            try:
+                self.member.seek(number, self.running[number].wanted)
+            except Interrupted as error:
+                self.start_over(number, error)
 
     def _run(self, number: int, restored: Restored, seconds: float) -> None:
         self.member.seek(number, restored.head.offset)

@@ -19,7 +19,8 @@ class Inbox:
     def __init__(self, offset: int) -> None:
         self.size = 0
         """In bytes."""
-        self._next = offset
+        self.next = offset
+        """The offset after the last message that has been here."""
         self._runs: list[Messages] = []
 
     def __bool__(self) -> bool:
@@ -27,11 +28,11 @@ class Inbox:
 
     def put(self, messages: Messages) -> int:
         """Add those that have not been here before, and return their size."""
-        _, messages = _split(messages, self._next)
+        _, messages = _split(messages, self.next)
         if not messages:
             return 0
         self._runs.append(messages)
-        self._next = int(messages.offsets[-1]) + 1
+        self.next = int(messages.offsets[-1]) + 1
         self.size += (added := weight(messages))
         return added
 

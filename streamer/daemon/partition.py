@@ -60,6 +60,11 @@ class Partition:
     def rereading(self) -> bool:
         return self.position < self._published
 
+    @property
+    def wanted(self) -> int:
+        """The first offset that has not been received."""
+        return max(self.inbox.next, self.position)
+
     def patience(self) -> float:
         """How long the loop may wait for messages before it calls `step` again."""
         if self._commit and (self._outbox.records or self.inbox):

@@ -44,8 +44,9 @@ def restore(context: Context, member: Member, number: int, unwanted: threading.E
         # is final, and nobody waits for that transaction to time out.
         _stop_if(unwanted)
         writer = on_failure.enter_context(closing(context.client.writer(kafka, number, member)))
-        committed = reader.committed(kafka.topic, number)
         store = Store(_records(reader, kafka.state_topic, number, unwanted))
+        # Read second, or a replica frozen here would find its successor's state past the offset.
+        committed = reader.committed(kafka.topic, number)
         committer = Committer(writer, store, kafka.state_topic, number)
         source = _Input(*reader.bounds(kafka.topic, number), committed)
         blank = Head(

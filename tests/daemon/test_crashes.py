@@ -84,6 +84,15 @@ def test_a_refit_longer_than_the_poll_interval_keeps_the_partition(broker, start
     assert len(daemon.logs("partitions assigned")) == len(daemon.logs("partition restored")) == 1
 
 
+def test_a_poll_that_fails_after_fetching_loses_no_message(broker, start, client):
+    topic = broker.topic()
+    daemon = start(topic, client, faults={"failed_polls": 3})
+    with Feed(broker.address, topic, 1, rate=600):
+        daemon.wait_for_log("a poll failed", 2)
+        daemon.wait_for_log("incident opened")
+    assert_undisturbed(broker, daemon)
+
+
 def test_without_transactions_kills_repeat_events_but_lose_none(broker, start, client):
     topic = broker.topic()
     settings = STATIC | {"kafka.guarantee": "at_least_once"}

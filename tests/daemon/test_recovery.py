@@ -4,6 +4,7 @@ import itertools
 
 from kafka import KafkaConsumer, OffsetAndMetadata, TopicPartition
 
+from tests.support.daemon import eventually
 from tests.support.workload import messages
 
 
@@ -69,3 +70,22 @@ def test_deleted_input_stops_the_daemon_until_told_to_skip_it(broker, start, cli
     daemon = start(topic, client, {"daemon.on_lost_input": "skip"})
     broker.wait_until_consumed(daemon.group, topic)
     assert daemon.metric("streamer_records_total", outcome="scored") == 20
+
+
+def test_added_partitions_stop_the_daemon_until_the_state_topic_has_as_many(broker, start):
+    first = learned(broker, start)
+
+    def widen(topic):
+        with broker.admin() as admin:
+            admin.create_partitions({topic: 2})
+            eventually(lambda: len(admin.describe_topics([topic])[0]["partitions"]) == 2)
+
+    widen(first.topic)
+    assert "--alter --partitions 2" in last_words(start(first.topic))
+
+    widen(first.state_topic)
+    daemon = start(first.topic)
+    daemon.wait_for_log("the input has gained partitions")
+    daemon.wait_for_log("partition restored", 2)
+    offsets = {entry["partition"]: entry["offset"] for entry in daemon.logs("partition restored")}
+    assert offsets == {0: 250, 1: 0}

@@ -136,6 +136,17 @@ def test_many_sparse_keys_spread_over_partitions_draw_both_warnings(broker, star
     assert daemon.metric("streamer_split_keys") > 0
 
 
+def test_keys_past_the_limit_share_a_model_and_it_is_said(broker, start):
+    topic = broker.topic()
+    rows = itertools.islice(readings("", 0), 300)
+    broker.send(topic, [row | {"pump": f"pump-{n}"} for n, row in enumerate(rows)])
+    daemon = start(topic, settings={"keys.limit": 10})
+    assert daemon.wait_for_log("more keys than keys.limit")["limit"] == 10
+    broker.wait_until_consumed(daemon.group, topic)
+    assert daemon.metric("streamer_records_total", outcome="scored") == 300 - 10 - 128
+    eventually(lambda: len(daemon.status()["streams"]) == 11)
+
+
 def test_a_second_replica_with_the_same_instance_id_stops_the_first(broker, start, client):
     topic = broker.topic()
     first = start(topic, client, {"kafka.instance_id": "twin"})

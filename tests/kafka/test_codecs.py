@@ -19,7 +19,8 @@ def test_every_codec_gives_the_events_of_uncompressed_input(broker, client):
             producer.produce(topic, json.dumps(row), partition=partition)
         assert producer.flush(30) == 0
 
-    with Daemon(broker.address, topic, "--client", client, settings=PUMP_SETTINGS) as daemon:
+    settings = PUMP_SETTINGS | {"kafka.client": client}
+    with Daemon(broker.address, topic, settings=settings, forked=True) as daemon:
         broker.wait_until_consumed(daemon.group, topic)
         events = broker.read_json(daemon.alerts_topic)
 

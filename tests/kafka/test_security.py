@@ -15,6 +15,10 @@ CLIENTS = ["kafka-python", "confluent"]
 WRONG = "not-the-password"
 
 
+def start(address, topic, client, settings, env=None):
+    return Daemon(address, topic, "--client", client, settings=settings, env=env, forked=True)
+
+
 class Site:
     """An input topic and a group, whose names are one prefix, on the secured broker."""
 
@@ -68,7 +72,7 @@ class Site:
         self.allow()
         self.broker.send(self.topic, pump_rows())
         settings = PUMP_SETTINGS | security | {"log.level": "debug"}
-        with Daemon(address, self.topic, "--client", client, settings=settings, env=env) as daemon:
+        with start(address, self.topic, client, settings, env) as daemon:
             assert self.broker.read_json(daemon.alerts_topic, at_least=1)[0]["type"] == "opened"
             shown = daemon.get("/metrics") + daemon.get("/status")
             assert daemon.stop() == 0
@@ -109,12 +113,12 @@ def test_both_clients_log_in_with_a_password_file_saved_on_windows(site, mechani
 
 
 @pytest.mark.parametrize(
-    ("client", "mechanism"), zip(CLIENTS, ["PLAIN", "SCRAM-SHA-256"], strict=True)
+    ("client", "mechanism"), [("kafka-python", "PLAIN"), ("confluent", "SCRAM-SHA-256")]
 )
 def test_a_wrong_password_ends_the_daemon_with_one_line_and_no_secret(site, client, mechanism):
     address, security = site.sasl(mechanism=mechanism, password=WRONG)
     settings = security | {"log.level": "debug"}
-    daemon = Daemon(address, site.topic, "--client", client, settings=settings)
+    daemon = start(address, site.topic, client, settings)
     assert daemon.wait() == 1
     assert daemon.output == (
         f"Error: Kafka at {address} refused the password of user 'detector' ({mechanism})\n"
@@ -172,11 +176,11 @@ def test_a_missing_acl_is_named(site, without, needed):
     assert message == f"user 'detector' lacks an ACL: {needed.format(site.group)}"
 
 
-@pytest.mark.parametrize(("client", "without"), zip(CLIENTS, ["ids", "group"], strict=True))
+@pytest.mark.parametrize(("client", "without"), [("kafka-python", "ids"), ("confluent", "group")])
 def test_a_daemon_that_lacks_an_acl_ends_and_says_so(site, client, without):
     site.allow(without=without)
     address, security = site.sasl()
-    daemon = Daemon(address, site.topic, "--client", client, settings=security)
+    daemon = start(address, site.topic, client, security)
     try:
         assert daemon.wait(60) == 1
     finally:

@@ -2,6 +2,7 @@
 
 slow_refit    [n, seconds]  the nth refit takes that much longer
 failed_refits n             every refit from the nth on raises
+failed_polls  n             every nth poll that has fetched messages raises instead
 kill, freeze  moment        SIGKILL or SIGSTOP to itself, the first time that it gets there
 
 A moment is "refit", or a step of the commit that has just been acknowledged: "events", "offset",
@@ -14,12 +15,15 @@ import os
 import signal
 import sys
 import time
+from dataclasses import replace
 
 import structlog
 
 from streamer.cli import main
 from streamer.daemon.commit import Committer
 from streamer.engine import refit
+from streamer.kafka import clients
+from streamer.kafka.client import Interrupted
 
 log = structlog.get_logger()
 
@@ -70,7 +74,22 @@ def install(faults):
         watched = Committer(Watched(self.writer), self.store, self.state_topic, self.partition)
         return commit(watched, *arguments)
 
+    def troubled_member(settings, listener):
+        member = choose(settings).member(settings, listener)
+        poll, polls = member.poll, itertools.count(1)
+
+        def troubled_poll(timeout):
+            if (fetched := poll(timeout)) and next(polls) % faults["failed_polls"] == 0:
+                raise Interrupted("a planted failure")
+            return fetched
+
+        member.poll = troubled_poll
+        return member
+
     refit.fit_model, Committer.commit = troubled_fit, watched_commit
+    if "failed_polls" in faults:
+        choose = clients.choose
+        clients.choose = lambda settings: replace(choose(settings), member=troubled_member)
 
 
 if __name__ == "__main__":

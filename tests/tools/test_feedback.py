@@ -3,6 +3,8 @@ from tests.support.daemon import Daemon, eventually
 from tests.support.kafka import unique
 from tests.support.pump import FAULT, PUMP_SETTINGS, pump_rows
 
+SETTINGS = PUMP_SETTINGS | {"kafka.instance_id": "only"}
+
 
 def feedback(broker, group, incident, verdict):
     return streamer("feedback", incident, verdict, "--brokers", broker.address, "--group", group)
@@ -15,7 +17,7 @@ def wait_for_counts(daemon, **counts):
 def test_a_verdict_shows_in_the_status_survives_a_crash_and_can_be_changed(broker):
     topic = broker.topic()
     broker.send(topic, pump_rows())
-    with Daemon(broker.address, topic, settings=PUMP_SETTINGS) as daemon:
+    with Daemon(broker.address, topic, settings=SETTINGS, forked=True) as daemon:
         broker.wait_until_consumed(daemon.group, topic)
         events = broker.read_json(daemon.alerts_topic)
         incident = next(e["incident"] for e in events if e["source"]["offset"] in FAULT)
@@ -24,7 +26,7 @@ def test_a_verdict_shows_in_the_status_survives_a_crash_and_can_be_changed(broke
         assert feedback(broker, daemon.group, incident, "real").exit_code == 0
         wait_for_counts(daemon, real=1, normal=0)
 
-    with Daemon(broker.address, topic, settings=PUMP_SETTINGS) as daemon:
+    with Daemon(broker.address, topic, settings=SETTINGS, forked=True) as daemon:
         wait_for_counts(daemon, real=1, normal=0)
         assert feedback(broker, daemon.group, f'"{incident.upper()}",', "Normal").exit_code == 0
         wait_for_counts(daemon, real=0, normal=1)

@@ -17,7 +17,7 @@ def test_a_file_sent_through_kafka_gives_the_events_of_its_replay(broker, tmp_pa
     topic = broker.topic(3)
 
     assert produce(broker, file, topic).stderr == f"Sent 2,000 messages to {topic}.\n"
-    with Daemon(broker.address, topic, settings=PUMP_SETTINGS) as daemon:
+    with Daemon(broker.address, topic, settings=PUMP_SETTINGS, forked=True) as daemon:
         broker.wait_until_consumed(daemon.group, topic)
         published = broker.read_json(daemon.alerts_topic)
 

@@ -22,7 +22,7 @@ _BACKLOG_SECONDS = 90
 
 
 def demo(address: str | None, security: SecuritySettings, rate: float) -> None:
-    for ending in (signal.SIGTERM, signal.SIGHUP):
+    for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(ending, signal.default_int_handler)
     logs.configure("warning", "text")
     feed = shuttle_feed()
