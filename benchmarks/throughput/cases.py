@@ -1,0 +1,122 @@
+"""The measurements. Each is made once, when a table first asks for it."""
+
+import json
+import subprocess
+import sys
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from itertools import islice
+from pathlib import Path
+
+from confluent_kafka import Producer
+from uv import find_uv_bin
+
+from benchmarks.throughput import delay
+from benchmarks.throughput.load import Load, send, transaction, unique
+from benchmarks.throughput.process import Daemon
+
+QUIX = "quixstreams==3.28.1"
+QUIX_HOME = Path(__file__).parents[2] / "build" / "quix"
+PAST_WARM_UP = 600
+"""Records of each key that pass before the clock starts, or a tenth of all if that is more."""
+RECORDS_PER_KEY = 1200
+
+
+@dataclass(frozen=True)
+class Result:
+    records: int
+    cpu_seconds: float
+    refits: int | None = None
+    resident_bytes: int | None = None
+
+    @property
+    def rate(self) -> float:
+        return self.records / self.cpu_seconds
+
+
+class Bench:
+    def __init__(self, broker, scale: float) -> None:
+        self._broker, self._scale = broker, scale
+        self._topics: dict[Load, str] = {}
+        self._producer = Producer({"bootstrap.servers": broker.address, "linger.ms": 20})
+        self._results = {}
+        self.keys = 1000 if scale >= 1 else 100
+
+        single, tenth = Load(self._scaled(1_000_000)), Load(self._scaled(100_000))
+        packed = Load(self._scaled(3_000_000), packed=True)
+        keyed = Load(self.keys * RECORDS_PER_KEY, keys=self.keys)
+        fewer_keys = Load(keyed.records // 10, keys=self.keys // 10)
+        python, confluent = "kafka-python", "confluent"
+        self.cases = {
+            "bare-python": (self._peer, "bare_python", single, single.records // 2),
+            "bare-confluent": (self._peer, "bare_confluent", single, single.records),
+            "river": (self._peer, "river", single, tenth.records),
+            "quix": (self._peer, "quix", single, tenth.records),
+            "json-python": (self._daemon, single, python),
+            "json-confluent": (self._daemon, single, confluent),
+            "autocorrelated": (self._daemon, replace(single, autocorrelation=0.9), confluent),
+            "packed-python": (self._daemon, packed, python),
+            "packed-confluent": (self._daemon, packed, confluent),
+            "many-keys": (self._daemon, keyed, python),
+            "tenth-of-keys": (self._daemon, fewer_keys, python),
+            "tenth-of-records": (self._daemon, tenth, python),
+            "ten-times-features": (self._daemon, replace(tenth, features=320), python),
+            "delay-without-refits": (delay.measure, broker, python, max(3, 30 * scale), False),
+            "delay-with-refits": (delay.measure, broker, python, max(3, 30 * scale), True),
+        }
+
+    def __getitem__(self, name: str):
+        if name not in self._results:
+            print(f"measuring {name}", file=sys.stderr)
+            measure, *arguments = self.cases[name]
+            self._results[name] = measure(*arguments)
+        return self._results[name]
+
+    def _scaled(self, records: int) -> int:
+        return max(5, round(records * self._scale / 1000)) * 1000
+
+    def _topic(self, load: Load) -> str:
+        if load not in self._topics:
+            self._topics[load] = topic = self._broker.topic(name=unique())
+            self._broker.topic(name=f"{topic}.peers")
+            send(self._producer, topic, load.messages())
+        return self._topics[load]
+
+    def _peer(self, name: str, load: Load, count: int) -> Result:
+        python = _quix_python() if name == "quix" else sys.executable
+        script = Path(__file__).with_name("peers.py")
+        command = [python, "-P", script, name, self._broker.address, self._topic(load), str(count)]
+        output = subprocess.run(command, stdout=subprocess.PIPE, check=True, timeout=600).stdout
+        return Result(*json.loads(output))
+
+    def _daemon(self, load: Load, client: str) -> Result:
+        """From the end of the warm-up to the end of the process, its last checkpoint included.
+
+        The timed records wait in an open transaction, so that none is fetched before the clock
+        starts and all then arrive as one backlog.
+        """
+        topic, messages = self._broker.topic(name=unique()), load.messages()
+        untimed = max(load.keys * PAST_WARM_UP, load.records // 10) // load.records_per_message
+        send(self._producer, topic, islice(messages, untimed))
+        with Daemon(self._broker.address, topic, ["--client", client, *load.flags()]) as daemon:
+            first = daemon.wait_for(untimed * load.records_per_message)
+            with transaction(self._broker.address) as producer:
+                send(producer, topic, messages)
+                start = daemon.cpu_seconds()
+            last = daemon.wait_for(load.records)
+            resident = daemon.resident_bytes()
+            cpu_seconds = daemon.stop() - start
+        with self._broker.admin() as admin:
+            admin.delete_topics([topic])
+        records, refits = (last[name] - first[name] for name in ("records", "refits"))
+        return Result(records, cpu_seconds, refits, resident)
+
+
+def _quix_python() -> Path:
+    """Quix Streams pins older versions of confluent-kafka and pydantic than the daemon may use."""
+    python, uv = QUIX_HOME / "bin" / "python", find_uv_bin()
+    if not python.exists():
+        subprocess.run([uv, "venv", "-q", "--python", sys.executable, QUIX_HOME], check=True)
+    river = f"river=={version('river')}"
+    subprocess.run([uv, "pip", "install", "-q", "--python", python, QUIX, river], check=True)
+    return python

@@ -1,0 +1,76 @@
+"""The time from sending a record to reading its event, at a steady 1,000 records a second."""
+
+import json
+import threading
+import time
+from dataclasses import dataclass
+
+import numpy as np
+from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
+
+from benchmarks.throughput.load import Load, send, unique
+from benchmarks.throughput.process import Daemon
+from streamer.tools.pace import paced
+
+RATE = 1000
+SPIKE_EVERY = 60
+"""Records. Each spike opens an incident, which resolves before the next."""
+
+
+@dataclass(frozen=True)
+class Delays:
+    seconds: np.ndarray
+    refits: int
+
+
+def measure(broker, client: str, seconds: float, refits: bool) -> Delays:
+    """With `refits` a short window span asks for one a second; the default span, for none."""
+    count = int(seconds * RATE)
+    load, topic = Load(100 * count + 100_000), broker.topic(name=unique())
+    chunks = load.rows()
+    producer = Producer({"bootstrap.servers": broker.address, "linger.ms": 1})
+    flags = ["--client", client, *(["--set", "window.span=16s"] if refits else [])]
+    with Daemon(broker.address, topic, flags) as daemon:
+        # A young stream refits whenever it has grown by a quarter: start just after it has.
+        sent, fitted, just_fitted = 0, 0, False
+        while sent < 5 * count + 50_000 or not (just_fitted or refits):
+            rows = next(chunks)
+            send(producer, topic, load.as_json(rows))
+            sent += len(rows)
+            before, fitted = fitted, daemon.wait_for(sent)["refits"]
+            just_fitted = fitted > before
+
+        rows = np.concatenate([next(chunks) for _ in range(count // len(rows) + 1)])[:count]
+        rows[::SPIKE_EVERY, :8] += 100
+        sent_at, arrivals, done = [], [], threading.Event()
+        reader = threading.Thread(
+            target=_read, args=(broker.address, daemon.alerts, arrivals, done)
+        )
+        reader.start()
+        try:
+            time.sleep(1)
+            fitted = daemon.counts()["refits"]
+            for message in paced(load.as_json(rows), RATE):
+                sent_at.append(time.monotonic())
+                producer.produce(topic, message)
+            producer.flush()
+            fitted = daemon.wait_for(sent + count)["refits"] - fitted
+            daemon.stop()
+            time.sleep(0.5)
+        finally:
+            done.set()
+            reader.join()
+    delays = [at - sent_at[offset - sent] for offset, at in arrivals if offset >= sent]
+    if len(delays) < count / SPIKE_EVERY:
+        raise RuntimeError(f"only {len(delays)} events for {count // SPIKE_EVERY} spikes")
+    return Delays(np.array(delays), fitted)
+
+
+def _read(brokers: str, topic: str, arrivals: list, done: threading.Event) -> None:
+    options = {"bootstrap.servers": brokers, "group.id": unique(), "enable.auto.commit": False}
+    consumer = Consumer(options | {"isolation.level": "read_committed", "fetch.wait.max.ms": 100})
+    consumer.assign([TopicPartition(topic, 0, OFFSET_BEGINNING)])
+    while not done.is_set():
+        if (message := consumer.poll(0.1)) is not None and not message.error():
+            arrivals.append((json.loads(message.value())["source"]["offset"], time.monotonic()))
+    consumer.close()
