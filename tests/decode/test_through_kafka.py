@@ -1,5 +1,7 @@
 """The same records in every format, through Apache Kafka and a real daemon."""
 
+import time
+
 import numpy as np
 
 from streamer.decode import file_messages
@@ -18,7 +20,8 @@ def test_every_format_gives_the_scores_of_the_replay_even_after_a_registry_outag
     rows = readings(COUNT, NAMES)
     for step, row in enumerate(rows[300:320]):
         row["flow"] += 2000 + 100 * step
-    stamps = 1_700_000_000_000 + np.arange(COUNT) // PER_PACKED * 1000
+    # Recent times, since the broker's retention deletes messages with old ones at any moment.
+    stamps = (int(time.time()) - COUNT + np.arange(COUNT) // PER_PACKED) * 1000
     table = [{"at": at, **row} for at, row in zip(stamps.tolist(), rows, strict=True)]
     path = write_csv(tmp_path / "rows.csv", table)
     replay(path, "--time", "at", "--warmup", WARMUP, "--scores", tmp_path / "scores.csv")
@@ -47,7 +50,8 @@ def test_every_format_gives_the_scores_of_the_replay_even_after_a_registry_outag
         broker.send(topic, values, timestamps=stamps[::each])
         anomalies = f"{topic}.anomalies"
         settings = {"input.format": name, "kafka.anomalies_topic": anomalies, **more}
-        with Daemon(broker.address, topic, "--warmup", str(WARMUP), settings=settings) as daemon:
+        flags = "--warmup", str(WARMUP)
+        with Daemon(broker.address, topic, *flags, settings=settings, forked=True) as daemon:
             if name == "avro":
                 eventually(lambda: len(registry.requests) > 1, what="a second attempt")
                 registry.failure = None

@@ -29,7 +29,7 @@ def send(broker, topic, start, stop):
 
 
 def pumps(broker, topic, **options):
-    return Daemon(broker.address, topic, "--key=pump", "--time=at", **options)
+    return Daemon(broker.address, topic, "--key=pump", "--time=at", forked=True, **options)
 
 
 def delivering_to(alerts):

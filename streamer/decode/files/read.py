@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from streamer.decode import routing
 from streamer.decode.decoder import Decoder
 from streamer.decode.files import checks
-from streamer.decode.files.source import Source, open_source, take
+from streamer.decode.files.lines import take
+from streamer.decode.files.source import Source, open_source
 from streamer.decode.files.table import TableFormat
 from streamer.decode.results import Decoded, Rejected, Unusable
 from streamer.decode.values import quoted

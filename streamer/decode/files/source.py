@@ -4,17 +4,16 @@ import gzip
 import io
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import IO, AnyStr
+from typing import IO
 
-from streamer.decode import limits
 from streamer.decode.features import describe
 from streamer.decode.files.layout import find_layout
-from streamer.decode.files.table import TableFormat, table_rows
+from streamer.decode.files.lines import BOM, line_blocks, line_messages, table_rows, take
+from streamer.decode.files.table import TableFormat
 from streamer.decode.formats import Format
 from streamer.decode.formats.influx import InfluxFormat
 from streamer.decode.formats.json import JsonFormat
@@ -23,7 +22,6 @@ from streamer.settings import Settings
 from streamer.settings.input import InputSettings
 
 _HEAD_ROWS, _HEAD_BYTES = 1000, 2**19
-_BOM = b"\xef\xbb\xbf"
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,15 +43,14 @@ def open_source(path: Path, settings: Settings, label: str | None = None) -> Ite
     Any failure inside the block comes out as a `StreamerError` that names the file.
     """
     try:
-        with path.open("rb") as file, ExitStack() as closing:
+        with path.open("rb") as file:
             packed = file.peek(2).startswith(b"\x1f\x8b")
             stream = io.BufferedReader(gzip.GzipFile(fileobj=file)) if packed else file
             reader = _line_format(path, settings.input, stream.peek(64))
             if reader:
-                rows = _line_messages(_lines(stream, b""), isinstance(reader, InfluxFormat))
+                rows = line_messages(line_blocks(stream), isinstance(reader, InfluxFormat))
             else:
-                text = closing.enter_context(io.TextIOWrapper(stream, "utf-8-sig"))
-                reader, rows = _table(text, settings, label)
+                reader, rows = _table(line_blocks(stream), settings, label)
             head = take(rows, _HEAD_ROWS, _HEAD_BYTES)
             yield Source(reader, head, chain(head, rows), file)
     except UnicodeDecodeError:
@@ -66,47 +63,30 @@ def open_source(path: Path, settings: Settings, label: str | None = None) -> Ite
         raise StreamerError(f"{path}: {error}") from None
 
 
-def take(rows: Iterator[AnyStr], count: int, size: int) -> list[AnyStr]:
-    """The next `count` rows, or as many as it takes to reach `size` bytes."""
-    taken = []
-    for row in rows:
-        taken.append(row)
-        size -= len(row)
-        if size <= 0 or len(taken) == count:
-            break
-    return taken
-
-
 def _line_format(path: Path, given: InputSettings, start: bytes) -> Format | None:
     """The format of a file with a message on each line; None for a table."""
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if suffix in (".csv", ".tsv"):
         return None
-    first = start.removeprefix(_BOM).lstrip()[:1]
+    first = start.removeprefix(BOM).lstrip()[:1]
     if suffix in (".json", ".jsonl", ".ndjson") or first in (b"{", b"["):
         return JsonFormat(given)
     return InfluxFormat() if given.format == "influx" else None
 
 
-def _table(text: IO[str], settings: Settings, label: str | None) -> tuple[Format, Iterator[bytes]]:
-    given, lines = settings.input, _lines(text, "")
-    first = take(lines, _HEAD_ROWS, _HEAD_BYTES)
+def _table(
+    blocks: Iterator[list[bytes]], settings: Settings, label: str | None
+) -> tuple[Format, Iterator[bytes]]:
+    given = settings.input
+    first: list[bytes] = []
+    while len(first) < _HEAD_ROWS and sum(map(len, first)) < _HEAD_BYTES:
+        if (block := next(blocks, None)) is None:
+            break
+        first += block
+    first[:1] = [line.removeprefix(BOM) for line in first[:1]]
+    lines = [line.decode() + "\n" for line in first[:_HEAD_ROWS]]
     named = [*given.key, given.time, *given.features, *given.ignore, *given.filter, label]
-    layout = find_layout(first, given, filter(None, [*named, *settings.features]))
+    layout = find_layout(lines, given, filter(None, [*named, *settings.features]))
     categories = [name for name in layout.names if describe(settings, name).kind == "category"]
     reader = TableFormat(layout, verbatim={*given.key, *given.filter, *categories})
-    return reader, table_rows(chain(first[layout.first_line :], lines), layout.delimiter)
-
-
-def _lines(stream: IO[AnyStr], end: AnyStr) -> Iterator[AnyStr]:
-    for line in iter(partial(stream.readline, limits.MESSAGE_BYTES + 1), end):
-        if len(line) > limits.MESSAGE_BYTES:
-            raise StreamerError(f"a line may have {limits.MESSAGE_BYTES} bytes; one has more")
-        yield line
-
-
-def _line_messages(lines: Iterator[bytes], comments: bool) -> Iterator[bytes]:
-    for line in lines:
-        line = line.removeprefix(_BOM).strip()
-        if line and not (comments and line.startswith(b"#")):
-            yield line
+    return reader, table_rows(chain([first[layout.first_line :]], blocks), layout.delimiter)

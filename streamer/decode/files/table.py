@@ -2,8 +2,7 @@
 
 import csv
 import re
-from collections import deque
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -15,39 +14,13 @@ from numpy.typing import NDArray
 from streamer.decode.columns import Columns, Wanted, join
 from streamer.decode.files import decimals
 from streamer.decode.files.layout import Layout
+from streamer.decode.files.lines import split_cells
 from streamer.decode.formats import Format
 from streamer.decode.results import Unusable
 from streamer.decode.values import Record
 
 _STEP, _LEAST_STEP = 2048, 256
 _JSON_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?")
-
-
-def table_rows(lines: Iterator[str], delimiter: str) -> Iterator[bytes]:
-    """The rows that are not blank. One with a line break in quotes spans several lines."""
-    blank = delimiter + ' \t\n"'
-    unread: deque[str] = deque()
-
-    def following(taken: list[str]) -> Iterator[str]:
-        yield taken[0]
-        while line := unread.popleft() if unread else next(lines, ""):
-            taken.append(line)
-            yield line
-
-    while row := unread.popleft() if unread else next(lines, ""):
-        if '"' in row and row.count('"') % 2:
-            taken = [row]
-            try:
-                next(_reader(following(taken), delimiter, strict=True))
-                row = "".join(taken)
-            except csv.Error:  # a stray quote must not swallow the rows after it
-                unread.extendleft(reversed(taken[1:]))
-        if row.strip(blank):
-            yield row.removesuffix("\n").encode()
-
-
-def _reader(lines: Any, delimiter: str, strict: bool = False) -> Iterator[list[str]]:
-    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
 
 
 class TableFormat(Format):
@@ -61,7 +34,7 @@ class TableFormat(Format):
 
     def _cells(self, value: bytes) -> list[str]:
         try:
-            cells = next(_reader([value.decode()], self._layout.delimiter))
+            cells = next(split_cells([value.decode()], self._layout.delimiter))
         except csv.Error as error:
             raise Unusable("malformed", str(error)) from None
         width = len(self._layout.names)
