@@ -5,11 +5,13 @@ from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.spatial.distance import cdist
+from scipy.special import logsumexp
 from sklearn.base import BaseEstimator, OutlierMixin
-from sklearn.svm import OneClassSVM
 from sklearn.utils import check_random_state, check_scalar
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from streamer.library.members import Members
 from streamer.model.arrays import Floats, Ints
 from streamer.model.bag import PooledBag, median_squared_distance, pooled_weights
 from streamer.model.calibration import tail_quantile
@@ -52,7 +54,6 @@ class BaggedOneClassSVM(OutlierMixin, BaseEstimator):  # type: ignore[misc]
     offset_ : float
         `decision_function` is `score_samples` less this.
     estimators_samples_ : (n_estimators, draw size) the rows of X in each draw.
-    estimators_ : list of OneClassSVM, with "majority".
     support_, weights_ : the support vectors' rows in X and their weights, with "pooled".
 
     Examples
@@ -93,6 +94,8 @@ class BaggedOneClassSVM(OutlierMixin, BaseEstimator):  # type: ignore[misc]
             self.gamma_ = _SHARPNESS / _typical_squared_distance(rows[order])
         else:
             self.gamma_ = float(self.gamma)
+        self._centre = np.median(rows, axis=0)
+        rows = self._in_widths(rows)
         if self.voting == "majority":
             self._fit_members(rows, random)
         else:
@@ -106,10 +109,10 @@ class BaggedOneClassSVM(OutlierMixin, BaseEstimator):  # type: ignore[misc]
         the members' median decision value: its sign is the vote, and margins break a tie.
         """
         check_is_fitted(self, "offset_")
-        rows = validate_data(self, X, dtype=np.float64, reset=False)
+        rows = self._in_widths(validate_data(self, X, dtype=np.float64, reset=False))
         if self.voting == "majority":
-            return np.median([member.decision_function(rows) for member in self.estimators_], 0)
-        return -self._bag.score(self._in_widths(rows)).astype(np.float64)
+            return np.asarray(np.median(self._members.decisions(rows), axis=1))
+        return -self._bag.score(rows).astype(np.float64)
 
     def decision_function(self, X: ArrayLike) -> Floats:
         """(n,) negative for outliers."""
@@ -131,19 +134,11 @@ class BaggedOneClassSVM(OutlierMixin, BaseEstimator):  # type: ignore[misc]
             raise ValueError(f"gamma must be 'median' or a positive number, got {self.gamma!r}")
 
     def _fit_members(self, rows: Floats, random: np.random.RandomState) -> None:
-        self.estimators_samples_: Ints = random.randint(
-            len(rows), size=(self.n_estimators, len(rows))
-        )
-        self.estimators_ = []
-        for draw in self.estimators_samples_:
-            drawn, counts = np.unique(draw, return_counts=True)  # the same problem, but smaller
-            member = OneClassSVM(nu=self.nu, gamma=self.gamma_)
-            self.estimators_.append(member.fit(rows[drawn], sample_weight=counts))
-        self.offset_ = 0.0
+        draws: Ints = random.randint(len(rows), size=(self.n_estimators, len(rows)))
+        self._members = Members.fit(rows, draws, self.nu, 1.0)
+        self.estimators_samples_, self.offset_ = draws, 0.0
 
     def _fit_pooled(self, rows: Floats, pool: Ints, random: np.random.RandomState) -> None:
-        self._centre = np.median(rows[pool], axis=0)
-        rows = self._in_widths(rows)
         draws = random.randint(len(pool), size=(self.n_estimators, self.max_samples))
         weights = pooled_weights(rows[pool], draws, self.nu, 1.0)
         self.estimators_samples_ = pool[draws]
@@ -155,10 +150,10 @@ class BaggedOneClassSVM(OutlierMixin, BaseEstimator):  # type: ignore[misc]
         """Each row's score as a new row would get it: a support vector does not see itself."""
         scores = self._bag.score(rows)
         if len(self.support_) > 1:
-            for row in self.support_:
-                others = self.support_ != row
-                bag = PooledBag.of(rows[self.support_[others]], self.weights_[others], 1.0)
-                scores[row] = bag.score(rows[[row]])[0]
+            vectors = rows[self.support_]
+            terms = np.log(self.weights_) - cdist(vectors, vectors, "sqeuclidean")
+            np.fill_diagonal(terms, -np.inf)
+            scores[self.support_] = np.log1p(-self.weights_) - logsumexp(terms, axis=1)
         return scores
 
     def _in_widths(self, rows: Floats) -> Floats:

@@ -167,7 +167,7 @@ class FENDRCC(_Projection):
         warm = self.warm_start and hasattr(self, "scatter_")
         normal, novel = self._split(X, y, reset=not warm)
         mean = normal.mean(axis=0)
-        scale = Scaling.fit(normal, knee=np.inf).spread.astype(np.float64)
+        scale = Scaling.fit(normal).spread.astype(np.float64)
         normal, novel = (normal - mean) / scale, (novel - mean) / scale
         criterion = rcc.Criterion(normal, novel, self.ridge, self.novel_weight, self.robustness)
         point, path = rcc.solve(criterion, self.scatter_ if warm else None, self.tol, self.max_iter)

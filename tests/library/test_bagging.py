@@ -21,11 +21,12 @@ def test_majority_is_the_vote_of_members_on_full_size_draws():
     bag = BaggedOneClassSVM("majority", n_estimators=7, gamma=0.3, random_state=0).fit(X)
     assert bag.estimators_samples_.shape == (7, 200)
     assert all(100 < len(set(draw)) < 150 for draw in bag.estimators_samples_)
-    votes = sum(member.predict(new) for member in bag.estimators_)
+    decisions = np.array([member.decision_function(new) for member in members(bag, X)])
+    assert_allclose(bag.decision_function(new), np.median(decisions, axis=0), atol=5e-3)
+    clear = (abs(decisions) > 5e-3).all(axis=0)  # of the solver's tolerance
+    votes = np.sign(decisions[:, clear]).sum(axis=0)
     assert (abs(votes) < 7).any()
-    assert_array_equal(bag.predict(new), np.sign(votes))
-    for ours, plain in zip(bag.estimators_, members(bag, X), strict=True):
-        assert_allclose(ours.decision_function(new), plain.decision_function(new), atol=5e-3)
+    assert_array_equal(bag.predict(new[clear]), np.sign(votes))
 
 
 def test_pooled_is_the_mean_of_scikit_learn_s_members():
@@ -55,11 +56,12 @@ def test_pooled_scores_keep_falling_far_from_the_data():
     assert (np.diff(scores) < 0).all()
 
 
+@pytest.mark.parametrize("voting", ["pooled", "majority"])
 @pytest.mark.parametrize(("scale", "shift"), [(1e-20, 0), (1e25, 0), (1, 1e9)])
-def test_pooled_scores_do_not_depend_on_a_common_unit_or_origin(scale, shift):
+def test_scores_do_not_depend_on_a_common_unit_or_origin(voting, scale, shift):
     X = gaussian(300)
     plain, moved = (
-        BaggedOneClassSVM(random_state=0).fit(rows).decision_function(rows)
+        BaggedOneClassSVM(voting, random_state=0).fit(rows).decision_function(rows)
         for rows in (X, X * scale + shift)
     )
     assert_allclose(moved, plain, atol=0.01)
