@@ -9,6 +9,8 @@ from streamer.engine.window import SEGMENT_RECORDS, Period
 from streamer.model.arrays import Floats
 from streamer.model.model import Model
 
+CALM = 64
+"""Admissible records that end a departure."""
 SUBSIDED = 4.0
 """A departure whose scores fall by this factor is over: what remains is a new one."""
 

@@ -3,6 +3,8 @@
 from river.drift import PageHinkley
 
 _MEMORY = 256
+_SLACK, _THRESHOLD = 0.03, 0.3
+"""In calibrated scores: the rise of a mean that is ignored, and the sum of rises that counts."""
 
 
 class Drift:
@@ -16,7 +18,7 @@ class Drift:
         if len(self._means) >= _MEMORY:
             self.reset()
         if self._test is None:
-            self._test = PageHinkley(3, delta=0.03, threshold=0.3, mode="up")
+            self._test = PageHinkley(3, delta=_SLACK, threshold=_THRESHOLD, mode="up")
             for earlier in self._means:
                 self._test.update(earlier)
         self._means.append(mean)

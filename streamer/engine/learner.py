@@ -13,7 +13,7 @@ import numpy as np
 from streamer.engine import window
 from streamer.engine.admission import BLOCK, Admission, Scored
 from streamer.engine.clock import Clock
-from streamer.engine.departure import Departure
+from streamer.engine.departure import CALM, Departure
 from streamer.engine.drift import Drift
 from streamer.engine.prepare import Columns, Past
 from streamer.engine.refit import Refit
@@ -164,9 +164,7 @@ class Learner:
         first = np.nan_to_num(values[known.argmax(axis=0), np.arange(values.shape[1])])
         values = np.where(known, values, first)
         now.warmup, now.past.values = [], values[-1].copy()
-        bounds = Bounds.around(
-            Scaling.fit(values, spec.recipe.knee), spec.categories, spec.recipe.clip
-        )
+        bounds = Bounds.around(Scaling.fit(values), spec.categories)
         clipped = bounds.clip(values)
         trend, now.trend = moving_average(
             clipped, np.median(clipped[:5], axis=0).astype(np.float64)
@@ -184,9 +182,7 @@ class Learner:
         scored, departing = now.admission.review()
         now.clock.tick(scored.times, self.context.settings.window.span / window.SEGMENTS)
         departing &= recipe.hold_back
-        admitted = np.flatnonzero(
-            ~departing & ((scored.scores <= recipe.holdat) | (not recipe.hold_back))
-        )
+        admitted = np.flatnonzero(~departing & ((scored.scores <= 1) | (not recipe.hold_back)))
         now.segment.sample.add(scored.rows, admitted)
         if len(admitted) >= BLOCK and self._drift.detects(float(scored.scores[admitted].mean())):
             now.refit_wanted = True
@@ -197,7 +193,7 @@ class Learner:
                 now.departure = Departure(Period(int(positions[0]), now.clock.elapsed))
             now.departure.period.sample.add(scored.rows, held)
             now.departure.extend(scores, int(positions[-1]))
-        if not now.departure or scored.rows.positions[-1] - now.departure.until >= recipe.calm:
+        if not now.departure or scored.rows.positions[-1] - now.departure.until >= CALM:
             now.departure, now.fault_confirmed = None, False
 
     def _update_window(self, model: Model) -> bool:
@@ -210,9 +206,7 @@ class Learner:
             now.segment = Period(now.seen, now.clock.elapsed)
             return True
         least = window.YOUNG_SEGMENT_RECORDS
-        sealed = now.segment.complete(
-            now.seen, now.clock.reading, settings.span, least, self.context.spec.recipe.young
-        )
+        sealed = now.segment.complete(now.seen, now.clock.reading, settings.span, least)
         if not (sealed or now.refit_wanted):
             return False
         window.store(self.segments, now.segment)

@@ -89,7 +89,7 @@ class Reporter:
 
     def learn_texts(self, batch: Batch, which: Ints) -> None:
         texts, categories = self._watch.texts, self._learner.context.columns.categories
-        for code in batch.values[np.ix_(which, categories)].ravel().tolist() if batch.texts else ():
+        for code in batch.values[which][:, categories].ravel().tolist() if batch.texts else ():
             if len(texts) < _MOST_TEXTS and code in batch.texts:
                 texts[int(code)] = batch.texts[code]
 

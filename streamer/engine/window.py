@@ -20,18 +20,16 @@ class Period(msgspec.Struct):
     """The stream's clock at its start."""
     sample: Sample = msgspec.field(default_factory=lambda: Sample(SEGMENT_ROWS))
 
-    def complete(
-        self, position: int, clock: float | None, span: float, least: int, young=4
-    ) -> bool:
+    def complete(self, position: int, clock: float | None, span: float, least: int) -> bool:
         """Whether it has at least `least` records and has lasted as long as a segment does.
 
         That is a sixteenth of `span` in event time and SEGMENT_RECORDS, or while the stream is
-        young a quarter as many records as came before.
+        young half as many records as came before.
         """
         records = position - self.start
         lasted = clock is None or clock - self.began >= span / SEGMENTS
         return records >= least and (
-            young * records >= self.start or (lasted and records >= SEGMENT_RECORDS)
+            2 * records >= self.start or (lasted and records >= SEGMENT_RECORDS)
         )
 
 

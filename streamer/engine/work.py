@@ -24,4 +24,4 @@ class Work:
         return source_at(self.origin, int(self.batch.offsets[row])), int(self.batch.items[row])
 
     def key(self, row: int) -> str:
-        return self.batch.keys[self.batch.key_index[row]]
+        return self.batch.keys[int(self.batch.key_index[row])]

@@ -19,9 +19,11 @@ class Calibration(msgspec.Struct, frozen=True):
     """The calibrated score that one normal row in twenty exceeds."""
 
     @classmethod
-    def fit(cls, held_out: Floats, rate: float, heaviest_tail: float, hot: float) -> Self:
-        typical, high = quantiles(held_out, [0.5, hot])
-        threshold = max(tail_quantile(held_out, rate, heaviest_tail), typical + 2)
+    def fit(cls, held_out: Floats, rate: float, heaviest_tail: float, margin: float) -> Self:
+        typical, high = quantiles(held_out, [0.5, 0.95])
+        height = margin * (tail_quantile(held_out, rate, heaviest_tail) - typical)
+        # A window of equal rows has no tail. None is taken for lighter than this.
+        threshold = typical + max(height, math.log(2 * rate, 0.045))
         elevated = _positive(np.array(max(high - typical, 0.5) / (threshold - typical)))
         return cls(typical, threshold, float(elevated))
 
@@ -30,19 +32,17 @@ class Calibration(msgspec.Struct, frozen=True):
 
 
 def tail_quantile(scores: Floats, rate: float, heaviest_tail: float) -> float:
-    """The score exceeded at `rate`, on a Pareto tail through three quantiles a fifth apart.
+    """The score exceeded at `rate`, on a Pareto tail of bounded shape through three quantiles.
 
-    With `heaviest_tail` 0 the tail is exponential.
+    The scores are the window's, which lacks the share `rate` that was flagged. Read as they stand,
+    they would lower the threshold at every refit.
     """
-    first = 0.25 if len(scores) < 1000 else 0.1
-    low, middle, high = quantiles(scores, [1 - first, 1 - first / 5, 1 - first / 25])
-    if rate >= first / 25:
-        return quantiles(scores, [1 - rate])[0]
-    if not heaviest_tail:
-        low, high = quantiles(scores, [0.9, 0.99])
-        return low + (high - low) * math.log10(0.1 / rate)
-    growth = min(max((high - middle) / max(middle - low, 1e-9), 1.001), 5**heaviest_tail)
-    steps = math.log(first / rate, 5)
+    outer = max(0.01 if len(scores) < 1000 else 0.004, 2 * rate)
+    ratio = min(5, math.sqrt((1 + outer) / (2 * outer)))
+    shares = [outer * ratio**2, outer * ratio, outer]
+    low, middle, high = quantiles(scores, [(1 - share) / (1 - rate) for share in shares])
+    growth = min(max((high - middle) / max(middle - low, 1e-9), 1.001), ratio**heaviest_tail)
+    steps = math.log(shares[0] / rate, ratio)
     return float(low + (high - low) * (growth**steps - 1) / (growth**2 - 1))
 
 

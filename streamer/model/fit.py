@@ -15,6 +15,8 @@ from streamer.model.timeview import Bounds, Innovation, combine
 from streamer.model.view import Training, fit_view
 
 _NEVER_STUCK = 255
+_LEAST_INNOVATION = 0.1
+"""Of a feature's spread: a very smooth feature may still move a little faster than it has."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,29 +34,29 @@ def fit_model(
     normal = Rows.join([window, approved]) if len(approved) else window
     rarities = [Rarity.fit(normal.values, column) for column in spec.categories]
     values = [encode(rows.values, rarities) for rows in sets]
-    scaling = Scaling.fit(values[0], recipe.knee)
+    scaling = Scaling.fit(values[0])
     tolerance = _tolerance(scaling, spec)
     scaling = scaling.tolerating(tolerance)
-    bounds = Bounds.around(scaling, spec.categories, recipe.clip)
+    bounds = Bounds.around(scaling, spec.categories)
+    innovation = Innovation.fit(window, bounds, scaling)
+    timed = recipe.time_view and innovation.worthwhile
+    if timed or not recipe.soft_tails:
+        scaling = scaling.evenly()
 
     training = _training(scaling, values, recipe.flat_room, recipe.wander_room)
     level = fit_view(training, previous.level if previous else None, spec, seed)
     held_out, time = [level.held_out], None
-
-    innovation = Innovation.fit(window, bounds, scaling)
-    if recipe.time_view and innovation.worthwhile:
+    if timed:
         values = [innovation.apply(rows, bounds) for rows in sets]
-        scaling = Scaling.fit(values[0], recipe.knee, recipe.tfloor * scaling.spread)
+        scaling = Scaling.fit(values[0], _LEAST_INNOVATION * scaling.spread).evenly()
         scaling = scaling.tolerating(tolerance * innovation.gain)
         earlier = previous.time[1] if previous and previous.time else None
-        fit = fit_view(
-            _training(scaling, values, recipe.flat_room * recipe.tflat, 0), earlier, spec, seed
-        )
+        fit = fit_view(_training(scaling, values, recipe.flat_room, 0), earlier, spec, seed)
         held_out, time = [*held_out, fit.held_out], (innovation, fit.view)
 
     raw, _ = combine(held_out, recipe.persistence, 0.0)
-    tail = recipe.heaviest_tail if time else 0.0
-    calibration = Calibration.fit(raw, spec.false_alarm_rate, tail, recipe.hot)
+    margin = recipe.margin if timed else 1.0
+    calibration = Calibration.fit(raw, spec.false_alarm_rate, recipe.heaviest_tail, margin)
     patience = _patience(normal.repeats, recipe.stuck)
     model = Model(rarities, bounds, patience, level.view, time, recipe.persistence, calibration)
     return Fitted(model, level.iterations)

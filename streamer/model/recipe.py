@@ -7,8 +7,8 @@ from streamer.model.arrays import Floats
 
 @dataclass(frozen=True, slots=True)
 class Recipe:
-    knee: float = 16.0
-    """Deviations from which a feature's tail is compressed."""
+    soft_tails: bool = True
+    """Whether heavy-tailed features are compressed harder, where there is no time view."""
     project: bool = True
     width: float = 0.4
     """Of the correntropy kernel; near 0, all rows weigh the same."""
@@ -21,26 +21,17 @@ class Recipe:
     """Rows that all members draw from, and so the most support vectors."""
     nu: float = 0.2
     sharpness: float = 4.0
-    """gamma times the median squared distance."""
+    """gamma times the median squared distance; at most the number of features."""
     time_view: bool = True
     persistence: float = 1.0
     """The weight of the recent scores' average in a score."""
     heaviest_tail: float = 0.4
     """The largest shape that the calibration gives the scores' Pareto tail."""
+    margin: float = 1.25
+    """On the threshold of an autocorrelated stream, whose window shows less than its future."""
     stuck: bool = True
     hold_back: bool = True
     """Whether anomalous rows and departures are kept out of the window."""
-    clip: float = 32.0
-    hot: float = 0.95
-    calm: int = 64
-    young: int = 4
-    tfloor: float = 0.1
-    tflat: float = 1.0
-    holdat: float = 1.0
-    beta: float = 0.3
-    pull: float = 0.0
-    x: float = 0.0
-    y: float = 0.0
 
 
 @dataclass(frozen=True, slots=True)

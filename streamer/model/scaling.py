@@ -9,6 +9,10 @@ from streamer.model.arrays import Floats
 
 FLAT_SPREAD = 0.01
 """The spread given to a constant feature, as a share of its value, or as it is at 0."""
+KNEE, LEAST_KNEE = 16.0, 2.0
+"""Deviations from which a feature's tail is compressed: with normal tails, and with heavy ones."""
+_NORMAL_TAILS = 1.9
+"""Just above a Gaussian's 1-99% range over its 10-90% range."""
 _FARTHEST = np.float32(1e30)
 
 
@@ -17,12 +21,12 @@ class Scaling(msgspec.Struct, frozen=True):
 
     centre: Floats
     spread: Floats
-    knee: float
+    knee: Floats
     tolerance: Floats | None = None
     """Values nearer the centre than this count as the centre."""
 
     @classmethod
-    def fit(cls, rows: Floats, knee: float, floor: Floats | None = None) -> Self:
+    def fit(cls, rows: Floats, floor: Floats | None = None) -> Self:
         """The median, and the 1-99% winsorised deviation or `floor`, whichever is larger.
 
         A mostly constant feature gets at least a quarter of its plain deviation, and a quantised
@@ -39,7 +43,11 @@ class Scaling(msgspec.Struct, frozen=True):
         if floor is None:
             floor = np.where(spread > 0, 0, FLAT_SPREAD * np.where(centre, np.abs(centre), 1))
         spread = np.maximum(spread, np.maximum(floor, 1e-6 * np.abs(centre) + 1e-30))
-        return cls(centre, spread.astype(np.float32), knee)
+        return cls(centre, spread.astype(np.float32), _knee(ordered, spread))
+
+    def evenly(self) -> Self:
+        """The same, with heavy tails compressed no more than others."""
+        return msgspec.structs.replace(self, knee=np.full_like(self.knee, KNEE))
 
     def tolerating(self, tolerance: Floats) -> Self:
         """The same, blind to departures below `tolerance` and mild on those just above it."""
@@ -53,10 +61,10 @@ class Scaling(msgspec.Struct, frozen=True):
         if self.tolerance is not None:
             scaled[np.abs(scaled) < self.tolerance] = 0
         with np.errstate(over="ignore"):
-            scaled /= self.spread * np.float32(self.knee)
+            scaled /= self.spread * self.knee
         np.minimum(np.maximum(scaled, -_FARTHEST, out=scaled), _FARTHEST, out=scaled)
         np.arcsinh(scaled, out=scaled)
-        scaled *= np.float32(self.knee)
+        scaled *= self.knee
         return scaled
 
     def invert(self, scaled: Floats) -> Floats:
@@ -70,6 +78,14 @@ def _winsorised_deviation(ordered: Floats, cut: int) -> Floats:
     ordered[:, :cut], ordered[:, n - cut :] = ordered[:, cut, None], ordered[:, -1 - cut, None]
     mean = ordered.mean(axis=1)
     return np.asarray(np.sqrt(np.maximum(np.vecdot(ordered, ordered) / n - mean * mean, 0)))
+
+
+def _knee(ordered: Floats, spread: Floats) -> Floats:
+    """Lower for a feature whose normal values often lie far out, so that they outrank no fault."""
+    n = ordered.shape[1]
+    outer, inner = (ordered[:, -1 - cut] - ordered[:, cut] for cut in (n // 100, n // 10))
+    excess = np.maximum(outer / np.maximum(inner, 1e-3 * spread) - _NORMAL_TAILS, 0)
+    return np.asarray(np.maximum(KNEE / (1 + KNEE * excess), LEAST_KNEE), np.float32)
 
 
 def _step(ordered: Floats, centre: Floats) -> Floats:

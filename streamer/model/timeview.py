@@ -13,6 +13,8 @@ from streamer.model.arrays import Floats, Rows
 from streamer.model.scaling import Scaling
 
 WEIGHT = 0.2
+REACH = 8.0
+"""Deviations at which a value is clipped, so that one spike leaves no tail in the average."""
 UNEASE_WEIGHT = 0.1
 MOST_UNEASE = 5.0
 _KNEE = 3.0
@@ -25,9 +27,9 @@ class Bounds(msgspec.Struct, frozen=True):
     high: Floats
 
     @classmethod
-    def around(cls, scaling: Scaling, categories: list[int], deviations: float) -> Self:
+    def around(cls, scaling: Scaling, categories: list[int]) -> Self:
         """A category has no average, so its range is empty."""
-        reach = np.float32(deviations) * scaling.spread
+        reach = np.float32(REACH) * scaling.spread
         low, high = scaling.centre - reach, scaling.centre + reach
         low[categories] = high[categories] = 0
         return cls(low, high)
@@ -68,10 +70,11 @@ class Innovation(msgspec.Struct, frozen=True):
     @property
     def gain(self) -> Floats:
         """The most that the view moves when the values move by 1."""
-        return WEIGHT + np.abs(1 - WEIGHT - self.phi)
+        return np.asarray(WEIGHT + np.abs(1 - WEIGHT - self.phi))
 
     def apply(self, rows: Rows, bounds: Bounds) -> Floats:
-        return np.float32(WEIGHT) * bounds.clip(rows.values) + (1 - WEIGHT - self.phi) * rows.trend
+        present = np.float32(WEIGHT) * bounds.clip(rows.values)
+        return np.asarray(present + (1 - WEIGHT - self.phi) * rows.trend)
 
 
 def combine(views: list[Floats], persistence: float, unease: float) -> tuple[Floats, float]:

@@ -61,7 +61,7 @@ def fit_view(training: Training, previous: View | None, spec: Spec, seed: int) -
     mean = training.window.mean(axis=0)
     normal = np.concatenate([training.window, training.approved]) - mean
     novel = training.novel - mean
-    criterion = rcc.Criterion(normal, novel, training.ridge, recipe.beta, recipe.width)
+    criterion = rcc.Criterion(normal, novel, training.ridge, width=recipe.width)
     point, path = rcc.solve(criterion, _warm_start(previous, training.scaling))
     kept = None
     if spec.n_components and spec.n_components < normal.shape[1]:
@@ -77,7 +77,8 @@ def fit_view(training: Training, previous: View | None, spec: Spec, seed: int) -
     projected = normal[pool] @ basis
     # A window of equal rows has no distances: it gets a third of a deviation.
     least = 0.1 * float(np.square(point.basis if recipe.project else basis).sum(axis=1).min())
-    gamma = recipe.sharpness / max(median_squared_distance(projected[: min(n, recipe.pool)]), least)
+    sharpness = min(recipe.sharpness, basis.shape[1])
+    gamma = sharpness / max(median_squared_distance(projected[: min(n, recipe.pool)]), least)
     draws = random.integers(len(pool), size=(recipe.members, recipe.draw))
     weights = pooled_weights(projected, draws, recipe.nu, gamma)
     used = weights > 0
