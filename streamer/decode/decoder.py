@@ -131,8 +131,7 @@ class Decoder:
 
     def _read(self, messages: Messages) -> Decoded:
         columns = self._reader.columns(messages.values, self._assembler.wanted)
-        decoded = self._assembler.assemble(messages, columns)
-        return replace(decoded, notices=self._watch.notices(messages, columns, decoded.batch))
+        return self._watch.annotate(messages, columns, self._assembler.assemble(messages, columns))
 
 
 def _gather(messages: Sequence[_Message]) -> Messages:

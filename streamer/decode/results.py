@@ -61,7 +61,9 @@ class Rejected:
 class Notice:
     """Something that the user should hear about the input, in one printable line."""
 
-    kind: Literal["chosen", "left_out", "absent", "appeared", "vanished", "unreadable"]
+    kind: Literal[
+        "chosen", "left_out", "absent", "appeared", "vanished", "unreadable", "out_of_order"
+    ]
     message: str
 
     @property
@@ -79,3 +81,5 @@ class Decoded:
     notices: list[Notice] = field(default_factory=list)
     labels: NDArray[np.float64] | None = None
     """With a label field, for each row of the batch: 1 anomalous, 0 normal, NaN unknown."""
+    out_of_order: int = 0
+    """Steps back in time of over an hour in the batch: one for each late or future record."""

@@ -1,6 +1,7 @@
-"""Notices of change in the input: a field that appears, vanishes or stops being a number."""
+"""Notices about the input: a field that appears, vanishes or turns to text; time that goes back."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from streamer.decode import limits, routing
 from streamer.decode.columns import Columns
 from streamer.decode.features import is_candidate
 from streamer.decode.names import listing
-from streamer.decode.results import Notice
+from streamer.decode.results import Decoded, Notice
 from streamer.decode.values import quoted
 from streamer.records import Batch, Feature, Messages
 from streamer.settings import Settings
@@ -17,6 +18,7 @@ from streamer.settings.input import MESSAGE_KEY
 VANISHED_AFTER = 1000
 """Records in a row without a feature."""
 _MOST_APPEARANCES = 20
+_HOUR = 3600
 
 
 class Watch:
@@ -31,15 +33,32 @@ class Watch:
         self._unreadable: set[str] = set()
         self._gap = np.zeros(len(features), np.int64)
         self._vanished = np.zeros(len(features), bool)
+        self._time = np.nan
+        self._went_back = False
 
     def expect(self, fields: Iterable[str]) -> None:
         """From now on, a field that is not one of these is new."""
         self._known = {*fields, *self._names}
 
-    def notices(self, messages: Messages, columns: Columns, batch: Batch | None) -> list[Notice]:
-        """What is new in `messages`, which gave `columns` and then `batch`."""
+    def annotate(self, messages: Messages, columns: Columns, decoded: Decoded) -> Decoded:
+        """`decoded`, which came of `messages` by way of `columns`, with what is new in them."""
         found = self._appeared(messages, columns) + self._not_numbers(messages, columns)
-        return found + self._gone(batch) if batch else found
+        steps: list[int] = []
+        if decoded.batch:
+            found += self._gone(decoded.batch)
+            steps = self._steps_back(decoded.batch)
+        if steps and not self._went_back:
+            self._went_back = True
+            what = f"the time goes back by over an hour at {self._place} {steps[0]}"
+            found.append(Notice("out_of_order", f"{what}: records are scored as they come"))
+        return replace(decoded, notices=found, out_of_order=len(steps))
+
+    def _steps_back(self, batch: Batch) -> list[int]:
+        """The offset of each record that is over an hour older than the dated one before it."""
+        dated = ~np.isnan(batch.times)
+        times = np.concatenate([[self._time], batch.times[dated]])
+        self._time = times[-1]
+        return list(batch.offsets[dated][times[1:] < times[:-1] - _HOUR].tolist())
 
     def _appeared(self, messages: Messages, columns: Columns) -> list[Notice]:
         if self._known is None or self._settings.input.features:

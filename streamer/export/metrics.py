@@ -44,6 +44,7 @@ class Metrics:
         )
         self._dead_letters = counter("dead_letters", "Unusable records by reason.", reason=REASONS)
         self._filled = counter("filled_values", "Missing or non-finite values that were filled.")
+        self._out_of_order = counter("out_of_order_records", "Steps back in time of over an hour.")
         self._shared = counter("shared_model_records", "Records given to a shared model.")
         self._evicted = counter("evicted_keys", "Keys whose state was deleted.")
         self._split_keys = gauge("split_keys", "Keys found not to follow the partitioning.")
@@ -78,6 +79,7 @@ class Metrics:
     def decoded(self, decoded: Decoded) -> None:
         if decoded.filtered:
             self._records.labels("filtered").inc(decoded.filtered)
+        self._out_of_order.inc(decoded.out_of_order)
         for reason, count in collections.Counter(r.reason for r in decoded.rejected).items():
             self._records.labels("dead_letter").inc(count)
             self._dead_letters.labels(reason).inc(count)

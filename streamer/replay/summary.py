@@ -31,6 +31,7 @@ class Summary:
     warming_up: int = 0
     filtered: int = 0
     filled: int = 0
+    out_of_order: int = 0
     shared: int = 0
     refits: int = 0
     rejected: Counter[str] = field(default_factory=Counter)
@@ -46,6 +47,7 @@ class Summary:
     def count_input(self, chunk: Chunk) -> None:
         self.rows = chunk.rows
         self.filtered += chunk.decoded.filtered
+        self.out_of_order += chunk.decoded.out_of_order
         self.features = [feature.name for feature in chunk.features or ()]
         self.notices += chunk.decoded.notices[: _KEPT_NOTICES - len(self.notices)]
         for one in chunk.decoded.rejected:
@@ -100,6 +102,8 @@ class Summary:
             lines.append(("features", f"{len(self.features):,}: {names}{more}"))
         if self.filled:
             lines.append(("missing values", f"{self.filled:,} filled in"))
+        if self.out_of_order:
+            lines.append(("out of order", f"{self.out_of_order:,} by over an hour"))
         lines.append(("streams", f"{len(self.streams):,}; models fitted: {self.refits:,}"))
         if self.scored:
             lines.append(("anomalous", _share(self.anomalous, self.scored, "scored records")))

@@ -26,8 +26,9 @@ class Incident:
     stream: str
     opened: Event
     explained: Event
-    """The event that brought the latest explanation."""
+    """Of its events, the one at the strangest record."""
     last: Event
+    explained_score: float = 0.0
     peak: float = 0.0
     records: int = 0
     labelled: bool = False
@@ -50,7 +51,9 @@ class IncidentLog:
         for event in output.events:
             before = max(done, int(np.searchsorted(rows, row_of(event))))
             self._credit(batch, keys[done:before])
-            self._follow(event, event.key if event.key in streams else SHARED)
+            first, last = np.searchsorted(batch.offsets, (row_of(event), row_of(event) + 1))
+            score = float(np.fmax.reduce(output.scores[first:last], initial=0))
+            self._follow(event, event.key if event.key in streams else SHARED, score)
             done = before
         self._credit(batch, keys[done:])
         self._catch_up(batch, output)
@@ -60,15 +63,16 @@ class IncidentLog:
         ranked = heapq.nlargest(KEPT, [*self._highest, *map(_ranked, self.open.values())])
         return sorted((incident for *_, incident in ranked), key=lambda one: one.number)
 
-    def _follow(self, event: Event, stream: str) -> None:
+    def _follow(self, event: Event, stream: str, score: float) -> None:
+        """`score` is that of the event's row."""
         if event.type == "opened":
             self.count += 1
             self.open[event.incident] = Incident(self.count, stream, event, event, event)
         incident = self.open[event.incident]
         incident.last, incident.peak, incident.records = event, event.score, event.records
-        if event.type == "updated":
-            incident.explained = event
-        elif event.type == "resolved":
+        if event.type != "resolved" and score > incident.explained_score:
+            incident.explained, incident.explained_score = event, score
+        if event.type == "resolved":
             keep = heapq.heappush if len(self._highest) < KEPT else heapq.heappushpop
             keep(self._highest, _ranked(self.open.pop(event.incident)))
 

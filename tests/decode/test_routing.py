@@ -3,7 +3,7 @@
 import pytest
 
 from streamer.decode import limits
-from tests.support.decoding import KAFKA_TIME, decode, readings, settings
+from tests.support.decoding import KAFKA_TIME, decode, readings, said, settings
 
 ROWS = readings()
 MOMENT = 1_700_000_000.25
@@ -79,3 +79,15 @@ def test_late_and_future_times_pass_and_impossible_ones_are_rejected():
     result = decode([{"t": cell, "x": 1} for cell in cells], settings(time="t"))
     assert result.times == [915148800, 4070908800]
     assert result.reasons == {(i, 0): "bad_time" for i in (2, 3, 4)}
+
+
+@pytest.mark.parametrize("size", [1, 7, 100])
+def test_each_stray_time_is_counted_but_not_jitter_or_a_pause(size):
+    times = [1_700_000_000 + row + (row >= 50) * 86400 for row in range(60)]
+    times[20] -= 86400
+    times[27] = 4070908800
+    times[40] -= 60
+    result = decode([{"t": time, "x": 1} for time in times], settings(time="t"), size=size)
+    assert (result.times, result.out_of_order) == (times, 2)
+    [message] = said(result, "out_of_order")
+    assert "at offset 20" in message

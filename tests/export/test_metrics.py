@@ -40,7 +40,8 @@ def series(metrics, name):
 def test_every_record_is_counted_under_one_outcome(metrics):
     decoder = Decoder(Settings(input={"features": ["x"], "filter": {"kind": "flow"}}))
     values = [b'{"kind": "flow", "x": 1}'] * 3 + [b'{"kind": "dns"}'] * 2 + [b"{"]
-    decoded = decoder.decode(Messages(values, [None] * 6, np.arange(6), np.full(6, -1)))
+    stamps = np.array([9, 1, 9, 9, 9, 9]) * 10**11
+    decoded = decoder.decode(Messages(values, [None] * 6, np.arange(6), stamps))
     metrics.decoded(decoded)
     metrics.scored(Output(np.array([np.nan, 0.5, 2.0]), [], [], 4, 2, 1, []))
     outcomes = {"scored": 2, "warming_up": 1, "filtered": 2, "dead_letter": 1}
@@ -52,8 +53,9 @@ def test_every_record_is_counted_under_one_outcome(metrics):
         "filled_values_total",
         "shared_model_records_total",
         "evicted_keys_total",
+        "out_of_order_records_total",
     ]
-    assert [series(metrics, name)[""] for name in totals] == [2.5, 4, 2, 1]
+    assert [series(metrics, name)[""] for name in totals] == [2.5, 4, 2, 1, 1]
 
 
 @settings(derandomize=True, max_examples=50, deadline=None)

@@ -129,6 +129,17 @@ def test_a_long_replay_is_thinned_without_losing_its_peaks(tmp_path, report, mon
     assert max(data["incidents"][0]["trace"]["values"][0]) == pytest.approx(2050, abs=5)
 
 
+def test_an_incident_is_explained_by_its_spike_and_not_by_its_long_tail(tmp_path, report):
+    rows = sensor_rows(800, faults=[range(601, 640)])
+    rows[600]["heat"] += 10_000
+    rows[600]["flow"] -= 10_000
+    replay(write_csv(tmp_path / "in.csv", rows), *LABELLED, "--report", report)
+    [shown] = [one for one in data_of(report)["incidents"] if one["rows"][0] == 600]
+    assert shown["records"] >= 40
+    assert shown["explainedRow"] == 600
+    assert {feature["name"] for feature in shown["features"][:2]} == {"flow", "heat"}
+
+
 def test_an_incident_that_outlasts_the_file_counts_all_its_records(tmp_path, report):
     path = write_csv(tmp_path / "in.csv", sensor_rows(650, faults=[range(600, 650)]))
     replay(path, *LABELLED, "--report", report)

@@ -103,6 +103,7 @@ def gather(parts, features):
         rejected=rejected,
         reasons={(one.offset, one.item): one.reason for one in rejected},
         filtered=sum(part.filtered for part in parts),
+        out_of_order=sum(part.out_of_order for part in parts),
         notices=[notice for part in parts for notice in part.notices],
     )
 

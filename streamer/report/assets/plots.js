@@ -3,6 +3,7 @@
 
 const BLUE = "#2b62b0", RED = "#d1382f", AMBER = "#e09b1b", GREY = "#8993a3", GREEN = "#2a8a62";
 const GRID = "#eef1f5";
+const VALUE_AXIS = { fixedrange: true, zeroline: false, gridcolor: GRID, ticklabelstandoff: 6 };
 
 const iso = (ms) => new Date(ms).toISOString().replace("T", " ").replace(/(\.000)?Z$/, "");
 const count = (n) => n.toLocaleString("en");
@@ -12,7 +13,8 @@ function number(value, digits = 5) {
   if (typeof value !== "number") return value ?? "–";
   const size = Math.abs(value);
   if (size >= 1e12 || (size > 0 && size < 1e-4)) return value.toExponential(2);
-  return size >= 10 ** digits ? count(Math.round(value)) : String(+value.toPrecision(digits));
+  if (size >= 10 ** digits) return count(Math.round(value));
+  return value.toLocaleString("en", { maximumSignificantDigits: digits });
 }
 
 // Plotly reads tags and entities in its labels.
@@ -31,10 +33,7 @@ function scoreAxis(trace) {
     for (let power = step; power < top; power += step) ticks.push(10 ** power);
   }
   const bottom = Math.min(0, ...trace.peak.map(height));
-  return {
-    range: [Math.max(bottom, -1), top * 1.06], fixedrange: true, zeroline: false, gridcolor: GRID,
-    ...ticksAt(ticks),
-  };
+  return { range: [Math.max(bottom, -1), top * 1.06], ...VALUE_AXIS, ...ticksAt(ticks) };
 }
 
 const positions = (trace) => (trace.time ? trace.time.map(iso) : trace.row);
@@ -167,7 +166,7 @@ function drawCloseup(incident, { threshold }) {
   plotted.forEach(({ name, expected }, i) => {
     const axis = i + 2;
     lines.push({ ...line(trace, { y: trace.values[i] }), yaxis: `y${axis}`, hoverinfo: "x+y" });
-    layout[`yaxis${axis}`] = { domain: domain(i + 1), nticks: 4, fixedrange: true, zeroline: false, gridcolor: GRID };
+    layout[`yaxis${axis}`] = { domain: domain(i + 1), nticks: 4, ...VALUE_AXIS };
     layout.annotations.push(panelName(clip(name, 60), domain(i + 1)[1]));
     layout.shapes.push(level(expected, `y${axis}`, GREEN));
     layout.annotations.push(levelName("expected", expected, `y${axis}`, GREEN));
