@@ -14,7 +14,6 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from streamer.library.members import Members
 from streamer.model.arrays import Floats, Ints
 from streamer.model.bag import PooledBag, median_squared_distance, pooled_weights
-from streamer.model.calibration import tail_quantile
 
 _SHARPNESS = 4.0
 # In kernel widths. The square of this still fits float32, in which the pooled bag scores.
@@ -45,7 +44,8 @@ class BaggedOneClassSVM(OutlierMixin, BaseEstimator):  # type: ignore[misc]
         the square of `pool_size`.
     false_alarm_rate : float
         Pooled only: the share of new normal rows that `predict` should reject. It rejects fewer
-        of the training rows, as a support vector vouches for itself.
+        of the training rows, as a support vector vouches for itself. A rate under 1 / n acts as
+        about 1 / n.
     random_state : int, RandomState or None
 
     Attributes
@@ -144,7 +144,7 @@ class BaggedOneClassSVM(OutlierMixin, BaseEstimator):  # type: ignore[misc]
         self.estimators_samples_ = pool[draws]
         self.support_, self.weights_ = pool[weights > 0], weights[weights > 0]
         self._bag = PooledBag.of(rows[self.support_], self.weights_, 1.0)
-        self.offset_ = -tail_quantile(self._held_out(rows), self.false_alarm_rate, 0.0)
+        self.offset_ = -float(np.quantile(self._held_out(rows), 1 - self.false_alarm_rate))
 
     def _held_out(self, rows: Floats) -> Floats:
         """Each row's score as a new row would get it: a support vector does not see itself."""
