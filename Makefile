@@ -3,11 +3,14 @@ BIN := .venv/bin
 # uv fetches and compiles in parallel, which makes a first `make demo` much quicker than with pip.
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable
 
-.PHONY: install install-dev demo test lint kafka
+.PHONY: install install-dev install-bench demo test lint kafka
 
 install: .venv/installed
 
 install-dev: install .venv/installed-dev
+
+install-bench: install-dev
+	$(INSTALL) '.[bench]'
 
 demo: install
 	$(BIN)/streamer demo
