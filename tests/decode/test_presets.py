@@ -5,7 +5,7 @@ import pytest
 from streamer.errors import StreamerError
 from streamer.settings.load import load_settings
 from streamer.settings.presets import preset_path
-from tests.support.decoding import decode, said
+from tests.support.decoding import decode, read, said
 
 MOMENT = 1_700_000_000
 
@@ -88,6 +88,23 @@ def test_zeek_keeps_a_scan_that_has_no_duration_and_passes_over_other_logs(wrapp
     }
     assert {feature.fill for feature in result.features if feature.kind == "number"} == {0}
     assert (set(result.times), result.filtered) == ({MOMENT + 0.5}, 3)
+
+
+def test_zeek_logs_are_read_in_their_tab_separated_form_too(tmp_path):
+    lines = [
+        "#set_separator ,",
+        "#path conn",
+        "#fields ts uid id.resp_p proto duration orig_bytes conn_state",
+        "#types time string port enum interval count string",
+        f"{MOMENT}.5 Cx1 443 tcp 0.250000 700 SF",
+        f"{MOMENT}.5 Cx2 22 tcp - - S0",
+    ]
+    path = tmp_path / "conn.log"
+    path.write_text("#separator \\x09\n" + "\n".join(lines).replace(" ", "\t"))
+    result = read(path, load_settings(preset_path("zeek"), [], {}, {}))
+    assert (result.rejected, result.times) == ([], [MOMENT + 0.5] * 2)
+    seen = [(one["id.resp_p"], one["duration"], one["orig_bytes"]) for one in result.records]
+    assert seen == [("443", 0.25, 700), ("22", None, None)]
 
 
 def test_suricata_keeps_flows_with_or_without_ports_and_passes_over_alerts():

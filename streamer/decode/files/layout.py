@@ -39,8 +39,9 @@ def find_layout(lines: Sequence[str], given: InputSettings, spellings: Iterable[
     rows = _split(lines, delimiter)
     if not rows:
         raise StreamerError("there are no rows")
+    rows, spellings = _without_comments(rows), list(spellings)
     width = _usual_width(rows)
-    at = _header_row(rows, width)
+    at = _header_row(rows, width, {name.casefold() for name in spellings})
     if given.column_names:
         names, at = list(given.column_names), at if at is not None else -1
     elif at is None:
@@ -69,6 +70,21 @@ def _split(lines: Sequence[str], delimiter: str) -> _Rows:
             if any(map(str.strip, cells)):
                 rows.append((reader.line_num, cells))
     return rows
+
+
+def _without_comments(rows: _Rows) -> _Rows:
+    """Leading `#` rows go, unless they hold the only header, as NumPy and Zeek write it."""
+    count = next((at for at, (_, cells) in enumerate(rows) if not _is_comment(cells)), 0)
+    for _, cells in rows[:count]:
+        if cells[0] == "#fields":
+            return [(rows[count - 1][0], cells[1:]), *rows[count:]]
+    rest = rows[count:]
+    return rest if _header_row(rest, _usual_width(rest), set()) is not None else rows
+
+
+def _is_comment(cells: list[str]) -> bool:
+    """A column of row numbers may be called `#`."""
+    return cells[0].startswith("#") and (cells[0] != "#" or len(cells) == 1)
 
 
 def _is_number(cell: str) -> bool:
@@ -100,23 +116,27 @@ def _is_one_column(rows: _Rows) -> bool:
     return len(rows[0][1]) == 1 and all(_is_number(",".join(cells)) for _, cells in rows[1:])
 
 
-def _header_row(rows: _Rows, width: int) -> int | None:
-    """Of the rows above the numbers, the one with most names: not a title, nor units."""
+def _header_row(rows: _Rows, width: int, known: set[str]) -> int | None:
+    """Of the rows above the numbers, the one with most `known` names, and then with most names.
+
+    So it is neither a title nor the units.
+    """
     wide = {at: cells for at, (_, cells) in enumerate(rows[:_ROWS]) if len(cells) >= width - 1}
     numeric = {at for at, cells in wide.items() if any(map(_is_number, cells))}
+
+    def merit(at: int) -> tuple[int, int]:
+        names = {cell.strip().casefold() for cell in wide[at]} - {""}
+        return len(names & known), len(names)
+
     if not numeric:
-        return max(list(wide)[:2], key=lambda at: _distinct(wide[at]))
+        return max(list(wide)[:2], key=merit)
     # One row with a number may be a title, such as "Interval,60". Two are the data.
     data = min(numeric & {at - 1 for at in numeric} or numeric)
     above = [at for at in wide if at < data and at not in numeric]
-    best = max(above, key=lambda at: _distinct(wide[at]), default=None)
+    best = max(above, key=merit, default=None)
     if best is None and data + 1 in wide and _are_names(wide[data], wide[data + 1]):
         return data
     return best
-
-
-def _distinct(cells: list[str]) -> int:
-    return len({cell.strip() for cell in cells} - {""})
 
 
 def _are_names(cells: list[str], below: list[str]) -> bool:

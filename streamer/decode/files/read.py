@@ -13,6 +13,7 @@ from streamer.decode.files import checks
 from streamer.decode.files.lines import take
 from streamer.decode.files.source import Source, open_source
 from streamer.decode.files.table import TableFormat
+from streamer.decode.names import listing
 from streamer.decode.results import Decoded, Rejected, Unusable
 from streamer.decode.values import quoted
 from streamer.errors import StreamerError
@@ -73,16 +74,21 @@ def chunks(source: Source, decoder: Decoder) -> Iterator[Chunk]:
         usable = usable or decoded.batch is not None
         first_rejected = first_rejected or next(iter(decoded.rejected), None)
         if not values and not usable:
-            raise StreamerError(_why_nothing(first_rejected))
+            raise StreamerError(_why_nothing(source, first_rejected))
         position = source.file.tell() if source.file.seekable() else 0
         yield Chunk(decoded, decoder.features, rows, position)
         if not values:
             return
 
 
-def _why_nothing(rejected: Rejected | None) -> str:
+def _why_nothing(source: Source, rejected: Rejected | None) -> str:
     if rejected is None:
         return "no row passes input.filter"
+    if rejected.reason == "no_values":
+        fields = checks.field_names(checks.first_records(source))
+        one_column = len(fields) == 1 and isinstance(source.reader, TableFormat)
+        hint = "; the delimiter must be a comma, semicolon, tab or |" if one_column else ""
+        return f"no row has a value to learn from; the fields are {listing(fields)}{hint}"
     return f"no row can be used; in row {rejected.offset}, {rejected.detail}"
 
 

@@ -15,7 +15,7 @@ from streamer.decode.files.layout import find_layout
 from streamer.decode.files.lines import BOM, line_blocks, line_messages, table_rows, take
 from streamer.decode.files.table import TableFormat
 from streamer.decode.formats import Format
-from streamer.decode.formats.influx import InfluxFormat
+from streamer.decode.formats.influx import InfluxFormat, is_line_protocol
 from streamer.decode.formats.json import JsonFormat
 from streamer.errors import StreamerError
 from streamer.settings import Settings
@@ -46,7 +46,7 @@ def open_source(path: Path, settings: Settings, label: str | None = None) -> Ite
         with path.open("rb") as file:
             packed = file.peek(2).startswith(b"\x1f\x8b")
             stream = io.BufferedReader(gzip.GzipFile(fileobj=file)) if packed else file
-            reader = _line_format(path, settings.input, stream.peek(64))
+            reader = _line_format(path, settings.input, stream.peek(4096))
             if reader:
                 rows = line_messages(line_blocks(stream), isinstance(reader, InfluxFormat))
             else:
@@ -71,7 +71,11 @@ def _line_format(path: Path, given: InputSettings, start: bytes) -> Format | Non
     first = start.removeprefix(BOM).lstrip()[:1]
     if suffix in (".json", ".jsonl", ".ndjson") or first in (b"{", b"["):
         return JsonFormat(given)
-    return InfluxFormat() if given.format == "influx" else None
+    if given.format == "influx":
+        return InfluxFormat()
+    if is_line_protocol(start.partition(b"\n")[0]):
+        raise StreamerError('this is line protocol: set input.format = "influx"')
+    return None
 
 
 def _table(

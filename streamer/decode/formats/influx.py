@@ -22,6 +22,7 @@ _LINE = re.compile(
 # The same for the usual line, which has no escape and no string, and can simply be split.
 _PAIR = r"[^,= ]++=[^,= ]++"
 _PLAIN_LINE = re.compile(rf"([^, ]++)((?:,{_PAIR})*+) ++({_PAIR}(?:,{_PAIR})*+){_TIME}")
+_START = re.compile(rb"\w[^ ,=]*+(,[^ ,=]++=[^ ,]++)*+ [^ ,=]++=")
 _TAG = re.compile(rf",({_NAME})=({_NAME})")
 _FIELD = re.compile(rf"({_NAME})=({_VALUE})")
 _NAME_ESCAPE = re.compile(r"\\([,= ])")
@@ -39,6 +40,15 @@ class InfluxFormat(Format):
         lines = [line for line in map(bytes.strip, lines) if line and not line.startswith(b"#")]
         limits.check_records(len(lines))
         return list(map(_record, lines))
+
+
+def is_line_protocol(value: bytes) -> bool:
+    """Whether the bytes start like it, to name the setting that someone has forgotten.
+
+    >>> is_line_protocol(b"cpu,host=a idle=97"), is_line_protocol(b"time,flow rate")
+    (True, False)
+    """
+    return bool(_START.match(value, endpos=4096))
 
 
 def _record(line: bytes) -> Record | Unusable:

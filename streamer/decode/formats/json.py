@@ -5,7 +5,6 @@ as Python producers write it. What it has read teaches `json_typed` to read the 
 """
 
 import json
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ from streamer.decode import limits
 from streamer.decode.columns import Columns, Wanted, join
 from streamer.decode.formats import documents
 from streamer.decode.formats.base import Format
+from streamer.decode.formats.influx import is_line_protocol
 from streamer.decode.formats.json_shape import Shape
 from streamer.decode.formats.json_typed import TypedReader
 from streamer.decode.results import Unusable
@@ -21,7 +21,6 @@ from streamer.settings.input import InputSettings
 
 _STEP = 256
 """Messages decoded at once: few enough for their objects to stay in the processor's cache."""
-_LINE_PROTOCOL = re.compile(rb"\w[^ ]* [^ =]+=")
 
 
 class JsonFormat(Format):
@@ -93,6 +92,6 @@ def _load(value: bytes) -> Any:
         hint = ""
         if value.startswith(b"\0"):
             hint = '; for Avro, set input.format = "avro"'
-        elif _LINE_PROTOCOL.match(value, endpos=4096):
+        elif is_line_protocol(value):
             hint = '; for line protocol, set input.format = "influx"'
         raise Unusable("malformed", f"not JSON ({error}){hint}") from None

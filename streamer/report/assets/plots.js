@@ -10,7 +10,7 @@ const count = (n) => n.toLocaleString("en");
 const clip = (text, length) => (text.length > length ? text.slice(0, length - 1) + "…" : text);
 
 function number(value, digits = 5) {
-  if (typeof value !== "number") return value ?? "–";
+  if (typeof value !== "number") return value || "–";
   const size = Math.abs(value);
   if (size >= 1e12 || (size > 0 && size < 1e-4)) return value.toExponential(2);
   if (size >= 10 ** digits) return count(Math.round(value));
