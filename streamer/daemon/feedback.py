@@ -19,6 +19,8 @@ from streamer.settings.kafka import KafkaSettings
 log = structlog.get_logger()
 
 _RETRY_AFTER = 2.0
+_FETCH_WAIT = 5.0
+"""Verdicts are rare, and a broker answers as soon as it has one."""
 
 
 class FeedbackLog:
@@ -45,11 +47,11 @@ class FeedbackLog:
         self._closing.set()
 
     def _read(self) -> None:
-        with closing(self._client.reader(self._settings)) as reader:
+        with closing(self._client.reader(self._settings, _FETCH_WAIT)) as reader:
             first, _ = reader.bounds(self._settings.feedback_topic, 0)
             reader.seek(self._settings.feedback_topic, 0, max(first, self._position))
             while not self._closing.is_set():
-                messages, self._position = reader.poll(0.25)
+                messages, self._position = reader.poll(0.5)
                 for offset, value in zip(messages.offsets.tolist(), messages.values, strict=True):
                     try:
                         verdict = msgspec.json.decode(value or b"", type=Feedback)

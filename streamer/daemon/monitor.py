@@ -9,7 +9,7 @@ from streamer.daemon.advice import Advice
 from streamer.daemon.assignment import Assignment
 from streamer.daemon.context import Context
 from streamer.export import Health, Notifier, Statuses
-from streamer.kafka.client import Interrupted
+from streamer.kafka.client import FETCH_WAIT, Interrupted
 
 _INTERVAL = 1.0
 _STALE_AFTER = 10.0
@@ -67,8 +67,8 @@ class Monitor:
             self._asking = self._context.workers.start(partial(self._ask_ends, stale))
 
     def _ask_ends(self, partitions: list[int]) -> None:
-        kafka = self._context.settings.kafka
-        with suppress(Interrupted), closing(self._context.client.reader(kafka)) as reader:
+        client, kafka = self._context.client, self._context.settings.kafka
+        with suppress(Interrupted), closing(client.reader(kafka, FETCH_WAIT)) as reader:
             self._asked_ends = {n: reader.bounds(kafka.topic, n)[1] for n in partitions}
 
     def _report_streams(self) -> None:

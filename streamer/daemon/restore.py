@@ -15,7 +15,7 @@ from streamer.daemon.scorer import Scorer
 from streamer.decode import changed_features
 from streamer.errors import StreamerError
 from streamer.kafka import topics
-from streamer.kafka.client import REQUEST_TIMEOUT, Interrupted, Member, Reader
+from streamer.kafka.client import FETCH_WAIT, REQUEST_TIMEOUT, Interrupted, Member, Reader
 from streamer.settings import Settings
 from streamer.state import BadState, Checkpoint, Head, Record, Store
 
@@ -39,7 +39,7 @@ class _Input(NamedTuple):
 def restore(context: Context, member: Member, number: int, unwanted: threading.Event) -> Restored:
     settings, kafka = context.settings, context.settings.kafka
     partitions = context.partitions if number < context.partitions else topics.prepare(kafka)
-    with ExitStack() as on_failure, closing(context.client.reader(kafka)) as reader:
+    with ExitStack() as on_failure, closing(context.client.reader(kafka, FETCH_WAIT)) as reader:
         # The writer comes first. It ends the last owner's transaction, so that what is read next
         # is final, and nobody waits for that transaction to time out.
         _stop_if(unwanted)

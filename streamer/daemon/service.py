@@ -57,6 +57,7 @@ def run(settings: Settings) -> None:
         log.info("started", **kafka.model_dump(include={"topic", "group", "client", "guarantee"}))
         loop(assignment, monitor, context.workers.finished, stop)
         log.info("stopping")
+        context.feedback.close()  # it winds down during the handover
         board.health.ready = False
         systemd.stopping()
     log.info("stopped")

@@ -13,6 +13,8 @@ from streamer.settings.kafka import KafkaSettings
 MAX_RECORD_BYTES = 1_000_000
 """For key, value and headers together. A broker accepts a little more by default."""
 FETCH_BYTES = 4 << 20
+FETCH_WAIT = 0.2
+"""Seconds that a broker may hold a fetch, and the requests behind it, for want of messages."""
 REQUEST_TIMEOUT = 30.0
 TRANSACTION_TIMEOUT = 120.0
 _PORTION_BYTES = 16 << 20
@@ -124,7 +126,8 @@ class Reader(Protocol):
 class Client:
     member: Callable[[KafkaSettings, Listener], Member]
     writer: Callable[[KafkaSettings, int, Member], Writer]
-    reader: Callable[[KafkaSettings], Reader]
+    reader: Callable[[KafkaSettings, float], Reader]
+    """The number is how long a broker may hold its fetches, as `FETCH_WAIT`."""
 
 
 def transactional_id(settings: KafkaSettings, partition: int) -> str:

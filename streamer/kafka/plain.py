@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
-import numpy as np
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition, errors
 
 from streamer.errors import StreamerError
 from streamer.kafka.connection import python_options
 from streamer.kafka.errors import explain, explained, overheard
+from streamer.kafka.python_client.shared import columns
 from streamer.records import Messages
 from streamer.settings.kafka import KafkaSettings
 
@@ -77,6 +77,8 @@ def sending(settings: KafkaSettings, topic: str) -> Iterator[Sender]:
             linger_ms=5,
             batch_size=1 << 17,
             metrics_enabled=False,
+            # A new topic can refuse the first batch and take the second, out of order.
+            max_in_flight_requests_per_connection=1,
         )
         try:
             sender = Sender(producer, settings, topic)
@@ -127,13 +129,4 @@ def sample(settings: KafkaSettings, partitions: int, each: int) -> dict[int, Mes
             ]
             consumer.pause(*full)
             assigned = [partition for partition in assigned if partition not in full]
-    return {p.partition: _columns(found[:each]) for p, found in records.items() if found}
-
-
-def _columns(records: list[Any]) -> Messages:
-    return Messages(
-        values=[record.value for record in records],
-        keys=[record.key for record in records],
-        offsets=np.array([record.offset for record in records], np.int64),
-        timestamps=np.array([record.timestamp for record in records], np.int64),
-    )
+    return {p.partition: columns(found[:each]) for p, found in records.items() if found}

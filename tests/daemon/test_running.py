@@ -140,7 +140,7 @@ def test_keys_past_the_limit_share_a_model_and_it_is_said(broker, start):
     topic = broker.topic()
     rows = itertools.islice(readings("", 0), 300)
     broker.send(topic, [row | {"pump": f"pump-{n}"} for n, row in enumerate(rows)])
-    daemon = start(topic, settings={"keys.limit": 10})
+    daemon = start(topic, settings={"keys.limit": 10, "keys.idle_after": "1d"})
     assert daemon.wait_for_log("more keys than keys.limit")["limit"] == 10
     broker.wait_until_consumed(daemon.group, topic)
     assert daemon.metric("streamer_records_total", outcome="scored") == 300 - 10 - 128

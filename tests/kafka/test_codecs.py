@@ -12,9 +12,10 @@ CODECS = ["none", "gzip", "snappy", "lz4", "zstd"]
 @pytest.mark.parametrize("client", ["kafka-python", "confluent"])
 def test_every_codec_gives_the_events_of_uncompressed_input(broker, client):
     topic = broker.topic(len(CODECS))
+    in_order = {"bootstrap.servers": broker.address, "max.in.flight": 1}
     for partition, codec in enumerate(CODECS):
         # Written by librdkafka, so that kafka-python does not merely read its own framing.
-        producer = Producer({"bootstrap.servers": broker.address, "compression.type": codec})
+        producer = Producer(in_order | {"compression.type": codec})
         for row in pump_rows():
             producer.produce(topic, json.dumps(row), partition=partition)
         assert producer.flush(30) == 0

@@ -14,6 +14,9 @@ from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 from tests.support.broker import Cluster, needed_programs
 from tests.support.tools import require
 
+IN_ORDER = {"linger_ms": 20, "max_in_flight_requests_per_connection": 1}
+"""A new topic can refuse a producer's first batch and take its second."""
+
 
 def require_kafka():
     """Call this before making a `Cluster` in a test."""
@@ -49,7 +52,7 @@ class Broker:
 
     def send(self, topic, values, *, keys=None, partition=None, timestamps=None, **options):
         """Send bytes and None as they are, and anything else as JSON. Timestamps are in ms."""
-        options = {"linger_ms": 20, "batch_size": 1 << 18, **options}
+        options = IN_ORDER | {"batch_size": 1 << 18} | options
         producer = KafkaProducer(bootstrap_servers=self.address, **options)
         try:
             sent = [

@@ -12,6 +12,7 @@ from streamer.engine import Engine
 from streamer.events import KafkaSource
 from streamer.records import Messages
 from streamer.settings.load import load_settings
+from tests.support.kafka import IN_ORDER
 
 SETTINGS = {"input.key": "pump", "input.time": "time", "detector.warmup": 128}
 FAULT_EVERY, FAULT_LENGTH = 300, 60
@@ -44,7 +45,7 @@ class Feed(threading.Thread):
     def __init__(self, address, topic, partitions, rate=250):
         super().__init__(daemon=True)
         self._producer = KafkaProducer(
-            bootstrap_servers=address, linger_ms=20, reconnect_backoff_max_ms=1000
+            bootstrap_servers=address, reconnect_backoff_max_ms=1000, **IN_ORDER
         )
         self._topic, self._rate = topic, rate
         self._sources = [messages(partition) for partition in range(partitions)]

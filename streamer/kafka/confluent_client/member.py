@@ -2,8 +2,6 @@
 
 import logging
 import threading
-from collections import deque
-from concurrent.futures import Future
 from contextlib import suppress
 from itertools import groupby
 from typing import Any
@@ -19,8 +17,9 @@ from confluent_kafka import (
 )
 
 from streamer.errors import StreamerError
-from streamer.kafka import client, refusals
-from streamer.kafka.client import REQUEST_TIMEOUT, Listener, Progress
+from streamer.kafka import client
+from streamer.kafka.client import Listener, Progress
+from streamer.kafka.confluent_client.commits import Commits
 from streamer.kafka.confluent_client.shared import (
     columns,
     consume,
@@ -28,53 +27,16 @@ from streamer.kafka.confluent_client.shared import (
     new_consumer,
     translated,
 )
+from streamer.kafka.triage import triage
 from streamer.records import Messages
 from streamer.settings.kafka import KafkaSettings
-
-
-class _Commits:
-    """Offsets that other threads want committed. Only the polling thread may use the consumer."""
-
-    def __init__(self, settings: KafkaSettings) -> None:
-        self._settings = settings
-        self._unsent: deque[TopicPartition] = deque()
-        self._awaited: dict[tuple[int, int], Future[KafkaError | None]] = {}
-
-    def request(self, partition: int, offset: int) -> None:
-        answer = self._awaited[partition, offset] = Future()
-        self._unsent.append(TopicPartition(self._settings.topic, partition, offset))
-        try:
-            if error := answer.result(REQUEST_TIMEOUT):
-                raise failure(error, self._settings)
-        except TimeoutError:
-            self._awaited.pop((partition, offset), None)
-            raise client.Interrupted("the group's coordinator did not answer") from None
-
-    def send(self, consumer: Consumer) -> None:
-        while self._unsent:
-            consumer.commit(offsets=[self._unsent.popleft()], asynchronous=True)
-
-    def send_and_wait(self, consumer: Consumer) -> None:
-        """For use in a rebalance, during which no poll delivers the answers to `send`."""
-        self._unsent.clear()
-        for partition, offset in list(self._awaited):
-            places = [TopicPartition(self._settings.topic, partition, offset)]
-            try:
-                self.answered(None, consumer.commit(offsets=places, asynchronous=False))
-            except KafkaException as error:
-                self.answered(error.args[0], places)
-
-    def answered(self, error: KafkaError | None, places: list[TopicPartition]) -> None:
-        for place in places:
-            if answer := self._awaited.pop((place.partition, place.offset), None):
-                answer.set_result(error or place.error)
 
 
 class ConfluentMember:
     def __init__(self, settings: KafkaSettings, listener: Listener) -> None:
         self._settings, self._listener = settings, listener
         self._ends_reached: dict[int, int] = {}
-        self._commits = _Commits(settings)
+        self._commits = Commits(settings)
         options: dict[str, Any] = {
             "auto.offset.reset": "error",
             "session.timeout.ms": int(settings.session_timeout * 1000),
@@ -131,7 +93,7 @@ class ConfluentMember:
         elif error.code() in (KafkaError._AUTO_OFFSET_RESET, KafkaError._LOG_TRUNCATION):
             return True
         elif error.code() == KafkaError._FATAL:  # only a duplicate instance id is, to a consumer
-            raise refusals.failure("FENCED_INSTANCE_ID", error.str(), self._settings)
+            raise triage("FENCED_INSTANCE_ID", error.str(), self._settings)
         elif isinstance(refusal := failure(error, self._settings), StreamerError):
             raise refusal
         else:

@@ -2,11 +2,7 @@
 
 from contextlib import suppress
 
-from confluent_kafka import (
-    KafkaError,
-    KafkaException,
-    TopicPartition,
-)
+from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
 from streamer.kafka.client import REQUEST_TIMEOUT
 from streamer.kafka.confluent_client.shared import (
@@ -21,10 +17,11 @@ from streamer.settings.kafka import KafkaSettings
 
 
 class ConfluentReader:
-    def __init__(self, settings: KafkaSettings) -> None:
+    def __init__(self, settings: KafkaSettings, fetch_wait: float) -> None:
         self._settings = settings
+        options = {"auto.offset.reset": "earliest", "fetch.wait.max.ms": int(fetch_wait * 1000)}
         with translated(self._settings):
-            self._consumer = new_consumer(settings, {"auto.offset.reset": "earliest"})
+            self._consumer = new_consumer(settings, options)
         self._position = 0
 
     def bounds(self, topic: str, partition: int) -> tuple[int, int]:

@@ -6,14 +6,10 @@ from operator import itemgetter
 from typing import Any
 
 import numpy as np
-from confluent_kafka import (
-    Consumer,
-    KafkaError,
-    KafkaException,
-    Message,
-)
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message
 
-from streamer.kafka import client, connection, refusals
+from streamer.kafka import client, connection
+from streamer.kafka.triage import triage
 from streamer.records import Messages
 from streamer.settings.kafka import KafkaSettings
 
@@ -21,7 +17,7 @@ _MESSAGES_PER_POLL = 20_000
 
 
 def failure(error: KafkaError, settings: KafkaSettings) -> Exception:
-    return refusals.failure(error.name(), error.str(), settings)
+    return triage(error.name(), error.str(), settings)
 
 
 @contextmanager
@@ -46,7 +42,7 @@ def new_consumer(settings: KafkaSettings, options: dict[str, Any]) -> Consumer:
         "enable.auto.offset.store": False,
         "enable.partition.eof": True,
         "isolation.level": "read_committed",
-        "fetch.wait.max.ms": 200,
+        "fetch.wait.max.ms": int(client.FETCH_WAIT * 1000),
         "fetch.queue.backoff.ms": 10,
         "max.partition.fetch.bytes": client.FETCH_BYTES,
         "fetch.max.bytes": 4 * client.FETCH_BYTES,

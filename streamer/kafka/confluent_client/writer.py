@@ -4,12 +4,7 @@ import threading
 from collections.abc import Iterable
 from contextlib import suppress
 
-from confluent_kafka import (
-    KafkaError,
-    KafkaException,
-    Producer,
-    TopicPartition,
-)
+from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
 
 from streamer.kafka import client
 from streamer.kafka.client import REQUEST_TIMEOUT, Member, Outgoing

@@ -6,12 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from kafka import (
-    AsyncConsumerRebalanceListener,
-    OffsetAndMetadata,
-    TopicPartition,
-    errors,
-)
+from kafka import AsyncConsumerRebalanceListener, OffsetAndMetadata, TopicPartition, errors
 from kafka.coordinator.assignors.cooperative_sticky import CooperativeStickyAssignor
 
 from streamer.kafka import client
@@ -65,8 +60,10 @@ class PythonMember:
         self._consumer.subscribe([settings.topic], listener=rebalances)
         with translated(settings):
             self._consumer.partitions_for_topic(settings.topic)  # or the first join may assign none
-        # It warns of a blocked event loop whenever scoring has kept its thread waiting.
-        logging.getLogger("kafka.net.selector").setLevel(logging.ERROR)
+        # They warn in a healthy daemon: of a blocked event loop when scoring has kept its thread
+        # waiting, and of "no node available" while a new client is still connecting.
+        for name in ("kafka.net.selector", "kafka.cluster"):
+            logging.getLogger(name).setLevel(logging.ERROR)
 
     def poll(self, timeout: float) -> dict[int, Messages]:
         coordinator = self._consumer._coordinator

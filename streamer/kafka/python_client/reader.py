@@ -2,10 +2,7 @@
 
 from contextlib import suppress
 
-from kafka import (
-    TopicPartition,
-    errors,
-)
+from kafka import TopicPartition, errors
 
 from streamer.kafka.python_client.shared import TIMEOUT_MS, columns, new_consumer, translated
 from streamer.records import Messages
@@ -13,10 +10,12 @@ from streamer.settings.kafka import KafkaSettings
 
 
 class PythonReader:
-    def __init__(self, settings: KafkaSettings) -> None:
+    def __init__(self, settings: KafkaSettings, fetch_wait: float) -> None:
         self._settings = settings
         with translated(self._settings):
-            self._consumer = new_consumer(settings, auto_offset_reset="earliest")
+            self._consumer = new_consumer(
+                settings, auto_offset_reset="earliest", fetch_max_wait_ms=int(fetch_wait * 1000)
+            )
         self._position = 0
 
     def bounds(self, topic: str, partition: int) -> tuple[int, int]:

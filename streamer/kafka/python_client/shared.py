@@ -7,12 +7,10 @@ from operator import attrgetter
 from typing import Any
 
 import numpy as np
-from kafka import (
-    KafkaConsumer,
-    errors,
-)
+from kafka import KafkaConsumer, errors
 
-from streamer.kafka import client, connection, refusals
+from streamer.kafka import client, connection
+from streamer.kafka.triage import triage
 from streamer.records import Messages
 from streamer.settings.kafka import KafkaSettings
 
@@ -31,7 +29,7 @@ def translated(settings: KafkaSettings) -> Iterator[None]:
         # After a failure the producer raises a plain KafkaError, with the cause as an argument.
         cause = next((arg for arg in error.args if isinstance(arg, errors.KafkaError)), error)
         name = getattr(cause, "message", None) or ""
-        raise refusals.failure(name, str(cause), settings) from error
+        raise triage(name, str(cause), settings) from error
 
 
 def common_options(settings: KafkaSettings) -> dict[str, Any]:
@@ -47,7 +45,7 @@ def new_consumer(settings: KafkaSettings, **options: Any) -> Any:
         "group_id": settings.group,
         "enable_auto_commit": False,
         "isolation_level": "read_committed",
-        "fetch_max_wait_ms": 200,
+        "fetch_max_wait_ms": int(client.FETCH_WAIT * 1000),
         "max_partition_fetch_bytes": client.FETCH_BYTES,
         "fetch_max_bytes": 4 * client.FETCH_BYTES,
         # A fetch that is only partly drained holds back the next one for its partition.

@@ -4,12 +4,7 @@ import threading
 from collections.abc import Iterable
 from contextlib import suppress
 
-from kafka import (
-    KafkaProducer,
-    OffsetAndMetadata,
-    TopicPartition,
-    errors,
-)
+from kafka import KafkaProducer, OffsetAndMetadata, TopicPartition, errors
 
 from streamer.kafka import client
 from streamer.kafka.client import Member, Outgoing

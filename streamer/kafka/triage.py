@@ -6,7 +6,7 @@ from streamer.kafka.client import Interrupted
 from streamer.settings.kafka import KafkaSettings
 
 
-def failure(name: str, detail: str, settings: KafkaSettings) -> StreamerError | Interrupted:
+def triage(name: str, detail: str, settings: KafkaSettings) -> StreamerError | Interrupted:
     """`name` is the protocol's for the error, or librdkafka's."""
     match name:
         case "FENCED_INSTANCE_ID":
