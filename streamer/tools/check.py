@@ -17,6 +17,13 @@ from streamer.settings import Settings
 
 _MOST_FEATURES_SHOWN = 64
 _LABEL_WIDTH = 10
+_SUSPECTS = {
+    "filtered": "input.filter",
+    "no_key": "--key",
+    "bad_time": "--time and input.time_format",
+    "no_values": "input.features and --ignore",
+}
+"""The settings to blame, by what became of the records."""
 
 
 @dataclass
@@ -144,8 +151,11 @@ def _streams(settings: Settings, findings: Findings) -> Iterator[str]:
 
 def _problem(settings: Settings, findings: Findings) -> str | None:
     if not findings.records:
-        cause = "input.filter" if findings.filtered else "input.format, or try a --preset"
-        return f"no sampled message gives a usable record: check {cause}"
+        reasons = Counter[str](one.reason for _, one in findings.rejected)
+        reasons["filtered"] = findings.filtered
+        [(commonest, _)] = reasons.most_common(1)
+        suspect = _SUSPECTS.get(commonest, "input.format, or try a --preset")
+        return f"no sampled message gives a usable record: check {suspect}"
     split = {key: home for key, home in findings.homes().items() if len(home) > 1}
     if settings.input.key and split:
         key, home = next(iter(split.items()))

@@ -1,3 +1,5 @@
+import pytest
+
 from tests.support.command import error_line, streamer
 from tests.support.kafka import unique
 from tests.support.pump import pump_rows
@@ -42,6 +44,13 @@ def test_a_topic_in_another_format_fails_and_points_at_the_setting(broker):
     assert "1: usage" in check(broker, topic, "--set", "input.format=influx").stdout.replace(
         "fields.", ""
     )
+
+
+@pytest.mark.parametrize(("flag", "field"), [("--key", "absent"), ("--time", "site")])
+def test_a_flag_that_makes_every_record_unusable_is_blamed(broker, flag, field):
+    topic = broker.topic()
+    broker.send(topic, pump_rows(20, site="north"))
+    assert f"check {flag}" in error_line(check(broker, topic, flag, field))
 
 
 def test_the_sample_is_taken_from_where_a_new_group_would_start(broker):
