@@ -5,21 +5,23 @@ daemon that reads the same topic undisturbed. The exit code is 1 if a trial fail
 """
 
 import collections
+import itertools
 import random
 import signal
 import sys
 import time
 from contextlib import ExitStack, contextmanager
+from types import SimpleNamespace
 
 import click
 
 from benchmarks import soak_memory
 from tests.support import workload
 from tests.support.broker import Cluster
-from tests.support.daemon import Daemon
+from tests.support.daemon import Daemon, eventually
 from tests.support.kafka import Broker, unique
 
-KILLS = 50
+KILLS, PARTITIONS = 50, 4
 PLANTED = ("refit", "events", "offset", "parts", "head")
 SETTINGS = workload.SETTINGS | {
     "daemon.checkpoint_interval": "2s",
@@ -36,9 +38,8 @@ def kills(client):
         topic = broker.topic(2)
         with workload.Feed(broker.address, topic, 2, rate=100):
             for turn in range(KILLS):
-                kind = ("at random", "in an incident", "at random", PLANTED[turn // 4 % 5])[
-                    turn % 4
-                ]
+                planted = PLANTED[turn // 4 % len(PLANTED)]
+                kind = ("at random", "in an incident", "at random", planted)[turn % 4]
                 faults = {"kill": kind} if kind in PLANTED else None
                 with Daemon(
                     broker.address, topic, settings=settings, faults=faults, forked=True
@@ -50,7 +51,7 @@ def kills(client):
                     else:
                         time.sleep(chance.uniform(0, 4))
                 last = {e["incident"]: e["type"] for e in broker.read_json(daemon.alerts_topic)}
-                moments["with an incident open"] += set(last.values()) > {"resolved"}
+                moments["with an incident open"] += any(t != "resolved" for t in last.values())
                 moments["in a refit"] += kind == "refit"
                 moments["inside a transaction"] += kind in PLANTED[1:]
         with Daemon(broker.address, topic, settings=settings) as daemon:
@@ -59,51 +60,80 @@ def kills(client):
     return passed, f"{KILLS} kills ({detail}): {result}"
 
 
+def scaling(client):
+    """From one replica to three and back, three times."""
+    with under_load(client, replicas=1) as trial:
+        for _ in range(3):
+            others = [trial.start(), trial.start()]
+            for other in others:
+                other.wait_for_log("incident")
+            assert [other.stop() for other in others] == [0, 0]
+    return trial.outcome
+
+
+def freeze(client):
+    """Each replica in turn is stopped with SIGSTOP until the other has taken over all."""
+    with under_load(client) as trial:
+        for frozen, other in itertools.permutations(trial.replicas):
+            eventually(lambda: all(one.status()["partitions"] for one in trial.replicas))
+            frozen.freeze()
+            eventually(lambda one=other: len(one.status()["partitions"]) == PARTITIONS)
+            time.sleep(5)
+            frozen.thaw()
+            frozen.wait_for_log("partitions lost")
+    return trial.outcome
+
+
 def restart(client):
     """The only broker is shut down and started; then it is killed and stays away for a while."""
-    with under_load(client, nodes=1) as (cluster, outcome):
-        cluster.restart()
+    with under_load(client) as trial:
+        trial.cluster.restart()
         time.sleep(20)
-        cluster.kill()
+        trial.cluster.kill()
         time.sleep(40)
-        cluster.start()
-    return outcome
+        trial.cluster.start()
+    return trial.outcome
 
 
 def broker_loss(client):
     """Each of three brokers is killed in turn; the last one stays dead."""
-    with under_load(client, nodes=3) as (cluster, outcome):
+    with under_load(client, nodes=3) as trial:
         for node in (0, 1):
-            cluster.kill(node)
+            trial.cluster.kill(node)
             time.sleep(25)
-            cluster.start(node)
+            trial.cluster.start(node)
             time.sleep(20)
-        cluster.kill(2)
-    return outcome
+        trial.cluster.kill(2)
+    return trial.outcome
 
 
 @contextmanager
-def under_load(client, nodes):
-    """Two replicas on four partitions. The list that is yielded gets the outcome at the end."""
+def under_load(client, nodes=1, replicas=2):
+    """Replicas that must outlive the block, on a topic being fed. It sets `outcome` at the end."""
     settings = SETTINGS | {"kafka.client": client, "kafka.session_timeout": "20s"}
     with Cluster(nodes) as cluster, ExitStack() as stack:
-        broker, outcome = Broker(cluster.address), []
-        topic = broker.topic(4)
-        replicas = [
-            stack.enter_context(Daemon(broker.address, topic, settings=settings)) for _ in range(2)
-        ]
-        with workload.Feed(broker.address, topic, 4, rate=50):
-            replicas[0].wait_for_log("incident opened")
-            yield cluster, outcome
-            time.sleep(30)
-        passed, result = compare(broker, replicas[0])
-        codes = [replica.process.poll() for replica in replicas]
-        outcome += [passed and codes == [None, None], f"{result}; {codes.count(None)} of 2 running"]
+        broker = Broker(cluster.address)
+        topic = broker.topic(PARTITIONS)
+
+        def start():
+            daemon = Daemon(broker.address, topic, settings=settings, forked=True)
+            return stack.enter_context(daemon)
+
+        lasting = [start() for _ in range(replicas)]
+        trial = SimpleNamespace(cluster=cluster, replicas=lasting, start=start)
+        with workload.Feed(broker.address, topic, PARTITIONS, rate=50):
+            lasting[0].wait_for_log("incident opened")
+            yield trial
+            time.sleep(20)
+        passed, result = compare(broker, lasting[0])
+        ended = sum(replica.process.poll() is not None for replica in lasting)
+        trial.outcome = passed and not ended, result + f"; {ended} replicas ended" * bool(ended)
 
 
 def compare(broker, daemon):
     broker.wait_until_consumed(daemon.group, daemon.topic, timeout=300)
-    with Daemon(broker.address, daemon.topic, group=unique(), settings=workload.SETTINGS) as calm:
+    options = {"group": unique(), "settings": workload.SETTINGS, "forked": True}
+    with Daemon(broker.address, daemon.topic, **options) as calm:
         broker.wait_until_consumed(calm.group, calm.topic, timeout=300)
     seen, expected = workload.published(broker, daemon), workload.published(broker, calm)
     events, letters = (sum(map(len, kind.values())) for kind in seen)
@@ -114,6 +144,8 @@ def compare(broker, daemon):
 
 SCENARIOS = {
     "kills": kills,
+    "scaling": scaling,
+    "freeze": freeze,
     "restart": restart,
     "broker-loss": broker_loss,
     "records": soak_memory.records,

@@ -28,7 +28,7 @@ def _broker(address):
 
 @click.command(help=__doc__)
 @click.argument("names", nargs=-1)
-@click.option("--brokers", help="Use a running broker, on which topics named bench-* remain.")
+@click.option("--brokers", help="Use a running broker, on which topics named test-* remain.")
 @click.option("--scale", default=1.0, help="Below 1, fewer records and 100 keys: a quick look.")
 def main(names, brokers, scale):
     with _broker(brokers) as broker:

@@ -8,12 +8,11 @@ from importlib.metadata import version
 from itertools import islice
 from pathlib import Path
 
-from confluent_kafka import Producer
 from uv import find_uv_bin
 
 from benchmarks.throughput import delay
-from benchmarks.throughput.load import Load, send, transaction, unique
-from benchmarks.throughput.process import Daemon
+from benchmarks.throughput.load import Load, new_producer, send, transaction
+from benchmarks.throughput.process import Measured
 
 QUIX = "quixstreams==3.28.1"
 QUIX_HOME = Path(__file__).parents[2] / "build" / "quix"
@@ -38,7 +37,7 @@ class Bench:
     def __init__(self, broker, scale: float) -> None:
         self._broker, self._scale = broker, scale
         self._topics: dict[Load, str] = {}
-        self._producer = Producer({"bootstrap.servers": broker.address, "linger.ms": 20})
+        self._producer = new_producer(broker.address)
         self._results = {}
         self.keys = 1000 if scale >= 1 else 100
 
@@ -77,7 +76,7 @@ class Bench:
 
     def _topic(self, load: Load) -> str:
         if load not in self._topics:
-            self._topics[load] = topic = self._broker.topic(name=unique())
+            self._topics[load] = topic = self._broker.topic()
             self._broker.topic(name=f"{topic}.peers")
             send(self._producer, topic, load.messages())
         return self._topics[load]
@@ -95,17 +94,17 @@ class Bench:
         The timed records wait in an open transaction, so that none is fetched before the clock
         starts and all then arrive as one backlog.
         """
-        topic, messages = self._broker.topic(name=unique()), load.messages()
+        topic, messages = self._broker.topic(), load.messages()
         untimed = max(load.keys * PAST_WARM_UP, load.records // 10) // load.records_per_message
         send(self._producer, topic, islice(messages, untimed))
-        with Daemon(self._broker.address, topic, ["--client", client, *load.flags()]) as daemon:
+        with Measured(self._broker.address, topic, ["--client", client, *load.flags()]) as daemon:
             first = daemon.wait_for(untimed * load.records_per_message)
             with transaction(self._broker.address) as producer:
                 send(producer, topic, messages)
                 start = daemon.cpu_seconds()
             last = daemon.wait_for(load.records)
             resident = daemon.resident_bytes()
-            cpu_seconds = daemon.stop() - start
+            cpu_seconds = daemon.finish() - start
         with self._broker.admin() as admin:
             admin.delete_topics([topic])
         records, refits = (last[name] - first[name] for name in ("records", "refits"))

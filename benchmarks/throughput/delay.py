@@ -6,11 +6,12 @@ import time
 from dataclasses import dataclass
 
 import numpy as np
-from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
 
-from benchmarks.throughput.load import Load, send, unique
-from benchmarks.throughput.process import Daemon
+from benchmarks.throughput.load import Load, new_producer, send
+from benchmarks.throughput.process import Measured
 from streamer.tools.pace import paced
+from tests.support.kafka import unique
 
 RATE = 1000
 SPIKE_EVERY = 60
@@ -26,11 +27,11 @@ class Delays:
 def measure(broker, client: str, seconds: float, refits: bool) -> Delays:
     """With `refits` a short window span asks for one a second; the default span, for none."""
     count = int(seconds * RATE)
-    load, topic = Load(100 * count + 100_000), broker.topic(name=unique())
+    load, topic = Load(100 * count + 100_000), broker.topic()
     chunks = load.rows()
-    producer = Producer({"bootstrap.servers": broker.address, "linger.ms": 1})
+    producer = new_producer(broker.address, {"linger.ms": 1})
     flags = ["--client", client, *(["--set", "window.span=16s"] if refits else [])]
-    with Daemon(broker.address, topic, flags) as daemon:
+    with Measured(broker.address, topic, flags) as daemon:
         # A young stream refits whenever it has grown by a quarter: start just after it has.
         sent, fitted, just_fitted = 0, 0, False
         while sent < 5 * count + 50_000 or not (just_fitted or refits):
@@ -44,7 +45,7 @@ def measure(broker, client: str, seconds: float, refits: bool) -> Delays:
         rows[::SPIKE_EVERY, :8] += 100
         sent_at, arrivals, done = [], [], threading.Event()
         reader = threading.Thread(
-            target=_read, args=(broker.address, daemon.alerts, arrivals, done)
+            target=_read, args=(broker.address, daemon.alerts_topic, arrivals, done)
         )
         reader.start()
         try:

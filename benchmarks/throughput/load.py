@@ -1,6 +1,5 @@
 """The records that every consumer in the benchmark reads."""
 
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -8,6 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from confluent_kafka import Producer
 from scipy.signal import lfilter
+
+from tests.support.kafka import unique
 
 PACKED_RECORDS = 250
 _CHUNK = 10_000
@@ -60,14 +61,15 @@ class Load:
         return ["--key", "host"] if self.keys > 1 else []
 
 
-def unique() -> str:
-    return f"bench-{uuid.uuid4().hex[:8]}"
+def new_producer(brokers: str, options: dict | None = None) -> Producer:
+    common = {"bootstrap.servers": brokers, "linger.ms": 20, "log_level": 2}
+    return Producer(common | (options or {}))
 
 
 @contextmanager
 def transaction(brokers: str) -> Iterator[Producer]:
-    options = {"bootstrap.servers": brokers, "linger.ms": 20, "transaction.timeout.ms": 600_000}
-    producer = Producer(options | {"transactional.id": unique()})
+    options = {"transactional.id": unique(), "transaction.timeout.ms": 600_000}
+    producer = new_producer(brokers, options)
     producer.init_transactions()
     producer.begin_transaction()
     yield producer

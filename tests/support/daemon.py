@@ -116,10 +116,13 @@ class Daemon:
     def status(self):
         return json.loads(self.get("/status"))
 
+    def samples(self):
+        families = text_string_to_metric_families(self.get("/metrics"))
+        return [sample for family in families for sample in family.samples]
+
     def metric(self, name, **labels):
         """The sum of the series that have these labels."""
-        families = text_string_to_metric_families(self.get("/metrics"))
-        samples = [s for family in families for s in family.samples if s.name == name]
+        samples = [sample for sample in self.samples() if sample.name == name]
         return sum(s.value for s in samples if labels.items() <= s.labels.items())
 
     def wait(self, timeout=90):
