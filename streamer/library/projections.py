@@ -111,7 +111,7 @@ class FENDRCC(_Projection):
     ridge : float
         Noise that each scaled feature is assumed to have, as a variance.
     tol : float
-        Stop when a step gains less than this.
+        Stop when a step gains, or promises, less than this.
     max_iter : int
         The most half-quadratic steps.
     warm_start : bool
@@ -171,8 +171,8 @@ class FENDRCC(_Projection):
         normal, novel = (normal - mean) / scale, (novel - mean) / scale
         criterion = rcc.Criterion(normal, novel, self.ridge, self.novel_weight, self.robustness)
         point, path = rcc.solve(criterion, self.scatter_ if warm else None, self.tol, self.max_iter)
-        if path[-1] - path[-2] >= self.tol:
-            message = f"FENDRCC was still improving after max_iter={self.max_iter} steps"
+        if len(path) > self.max_iter:
+            message = f"FENDRCC used all max_iter={self.max_iter} steps, and may not have converged"
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         basis = rcc.reduce(criterion, point, self.n_components or len(mean))
         self.mean_, self.components_ = mean, basis.T / scale

@@ -8,6 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from streamer import FEND, FENDRCC
 
+pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 both = pytest.mark.parametrize("kind", [FEND, FENDRCC])
 
 
