@@ -1,9 +1,10 @@
 """`streamer replay` as a whole process, beside River's HalfSpaceTrees on rows in memory.
 
-    python benchmarks/replay.py [--rows 600000] [--features 32]
+    python -m benchmarks.replay [--rows 600000] [--features 32] [--rounds 3]
 
 The replay pays for its start-up, the CSV, timestamps 1 ms apart and refits. HalfSpaceTrees gets
 ready-made dicts, and scores and then learns each. Rates are rows per second of CPU time.
+The two take turns, and each has its best round, since a busy machine slows either at random.
 Peak memory is the process's largest resident size, at the full file and at a sixth of it.
 """
 
@@ -15,15 +16,17 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from rich import box
 from rich.console import Console
 from rich.table import Table
 
 BLOCK = 10_000
-PEER_ROWS = 50_000
+PEER_ROWS = 30_000
 
 
 class Cost(NamedTuple):
@@ -91,25 +94,31 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rows", type=int, default=600_000)
     parser.add_argument("--features", type=int, default=32)
+    parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     sizes = (options.rows // 6, options.rows)
     variants = {
         "events only": ["--ignore", "fault"],
-        "--label --scores": ["--label", "fault", "--scores", "scores.csv"],
-        "--label --report": ["--label", "fault", "--report", "report.html"],
+        "all outputs": ["--label", "fault", "--scores", "scores.csv", "--report", "report.html"],
     }
-    with tempfile.TemporaryDirectory() as folder:
-        paths = [Path(folder, f"{size}.csv") for size in sizes]
+    # A child's peak memory starts at its parent's, so River is loaded in a process of its own.
+    with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1) as elsewhere:
+        short, long = paths = [Path(folder, f"{size}.csv") for size in sizes]
         for path, size in zip(paths, sizes, strict=True):
             write_csv(path, size, options.features)
-        # A child's peak memory starts at its parent's, so the replays run before River is loaded.
-        costs = {name: [replay(path, flags) for path in paths] for name, flags in variants.items()}
-        with_scaler, alone = peer_rates(paths[1])
+        peers, runs = [], {name: [] for name in variants}
+        for _ in range(options.rounds):
+            peers.append(elsewhere.submit(peer_rates, long).result())
+            for name, flags in variants.items():
+                runs[name].append(replay(long, flags))
+        costs = {name: (replay(short, flags), min(runs[name])) for name, flags in variants.items()}
+    with_scaler, alone = np.max(peers, axis=0)
 
     table = Table(
         *("", "rows/s", "x scaler + HST", "x HST alone", "CPU s", "wall s"),
         *(f"MB at {size:,}" for size in sizes),
         title=f"{options.rows:,} rows of {options.features} features",
+        box=box.MARKDOWN,
     )
     for name, rate in (("scaler + HalfSpaceTrees", with_scaler), ("HalfSpaceTrees alone", alone)):
         table.add_row(name, f"{rate:,.0f}")

@@ -1,7 +1,6 @@
 """Finding a table's delimiter, header and decimal mark in its first lines."""
 
 import csv
-import math
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -10,13 +9,19 @@ from dataclasses import dataclass
 
 from streamer.decode import limits
 from streamer.decode.files import decimals
-from streamer.decode.values import is_blank, quoted, to_number
+from streamer.decode.files.header import (
+    ROWS,
+    Rows,
+    header_row,
+    is_number,
+    usual_width,
+    without_comments,
+)
+from streamer.decode.values import quoted
 from streamer.errors import StreamerError
 from streamer.settings.input import InputSettings
 
 _DELIMITERS = "\t;|,"  # the comma last: it also turns up in numbers and in text
-_ROWS = 200
-_Rows = list[tuple[int, list[str]]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,13 +40,13 @@ def find_layout(lines: Sequence[str], given: InputSettings, spellings: Iterable[
     """A header name that differs only in case from one of `spellings` takes that spelling."""
     if lines and "\0" in lines[0]:
         raise StreamerError("not UTF-8 text; save it as CSV UTF-8")
-    delimiter = _find_delimiter(lines[:_ROWS])
+    delimiter = _find_delimiter(lines[:ROWS])
     rows = _split(lines, delimiter)
     if not rows:
         raise StreamerError("there are no rows")
-    rows, spellings = _without_comments(rows), list(spellings)
-    width = _usual_width(rows)
-    at = _header_row(rows, width, {name.casefold() for name in spellings})
+    rows, spellings = without_comments(rows), list(spellings)
+    width = usual_width(rows)
+    at = header_row(rows, width, {name.casefold() for name in spellings})
     if given.column_names:
         names, at = list(given.column_names), at if at is not None else -1
     elif at is None:
@@ -61,8 +66,7 @@ def find_layout(lines: Sequence[str], given: InputSettings, spellings: Iterable[
     return Layout(delimiter, tuple(names), rows[at][0] if at >= 0 else 0, decimal)
 
 
-def _split(lines: Sequence[str], delimiter: str) -> _Rows:
-    """The rows that are not blank, each after the number of lines up to its end."""
+def _split(lines: Sequence[str], delimiter: str) -> Rows:
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     rows = []
     with suppress(csv.Error):
@@ -72,82 +76,22 @@ def _split(lines: Sequence[str], delimiter: str) -> _Rows:
     return rows
 
 
-def _without_comments(rows: _Rows) -> _Rows:
-    """Leading `#` rows go, unless they hold the only header, as NumPy and Zeek write it."""
-    count = next((at for at, (_, cells) in enumerate(rows) if not _is_comment(cells)), 0)
-    for _, cells in rows[:count]:
-        if cells[0] == "#fields":
-            return [(rows[count - 1][0], cells[1:]), *rows[count:]]
-    rest = rows[count:]
-    return rest if _header_row(rest, _usual_width(rest), set()) is not None else rows
-
-
-def _is_comment(cells: list[str]) -> bool:
-    """A column of row numbers may be called `#`."""
-    return cells[0].startswith("#") and (cells[0] != "#" or len(cells) == 1)
-
-
-def _is_number(cell: str) -> bool:
-    return not math.isnan(to_number(decimals.to_plain(",", cell)))
-
-
-def _usual_width(rows: _Rows) -> int:
-    widths = Counter(len(cells) for _, cells in rows[:_ROWS])
-    return max(widths, key=lambda width: (widths[width], width), default=0)
-
-
 def _find_delimiter(lines: Sequence[str]) -> str:
     """Of those that split most rows, the one that leaves the most text as numbers."""
     splits = {delimiter: _split(lines, delimiter) for delimiter in _DELIMITERS}
-    fitting = [delimiter for delimiter, rows in splits.items() if _usual_width(rows) > 1]
+    fitting = [delimiter for delimiter, rows in splits.items() if usual_width(rows) > 1]
     if fitting == [","] and _is_one_column(splits[","]):
         return ";"
 
     def digits(delimiter: str) -> int:
-        return sum(
-            len(cell) for _, cells in splits[delimiter] for cell in cells if _is_number(cell)
-        )
+        return sum(len(cell) for _, cells in splits[delimiter] for cell in cells if is_number(cell))
 
     return max(fitting, key=digits) if len(fitting) > 1 else next(iter(fitting), ";")
 
 
-def _is_one_column(rows: _Rows) -> bool:
+def _is_one_column(rows: Rows) -> bool:
     """Whether the commas are decimal ones, below a header of a single name."""
-    return len(rows[0][1]) == 1 and all(_is_number(",".join(cells)) for _, cells in rows[1:])
-
-
-def _header_row(rows: _Rows, width: int, known: set[str]) -> int | None:
-    """Of the rows above the numbers, the one with most `known` names, and then with most names.
-
-    So it is neither a title nor the units.
-    """
-    wide = {at: cells for at, (_, cells) in enumerate(rows[:_ROWS]) if len(cells) >= width - 1}
-    numeric = {at for at, cells in wide.items() if any(map(_is_number, cells))}
-
-    def merit(at: int) -> tuple[int, int]:
-        names = {cell.strip().casefold() for cell in wide[at]} - {""}
-        return len(names & known), len(names)
-
-    if not numeric:
-        return max(list(wide)[:2], key=merit)
-    # One row with a number may be a title, such as "Interval,60". Two are the data.
-    data = min(numeric & {at - 1 for at in numeric} or numeric)
-    above = [at for at in wide if at < data and at not in numeric]
-    best = max(above, key=merit, default=None)
-    if best is None and data + 1 in wide and _are_names(wide[data], wide[data + 1]):
-        return data
-    return best
-
-
-def _are_names(cells: list[str], below: list[str]) -> bool:
-    """Whether a row with numbers is a header still: `time,400,410`, or `0,1,2` from pandas."""
-    named = [cell for cell in cells if cell]
-    if len(named) > 1 and named == [str(place) for place in range(len(named))]:
-        return True
-    return any(
-        cell.isalpha() and not is_blank(cell) and not _is_number(cell) and under[:1].isdigit()
-        for cell, under in zip(cells, below, strict=False)
-    )
+    return len(rows[0][1]) == 1 and all(is_number(",".join(cells)) for _, cells in rows[1:])
 
 
 def _has_row_names(data: list[list[str]], width: int) -> bool:
