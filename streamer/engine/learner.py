@@ -25,7 +25,7 @@ from streamer.model.scaling import Scaling
 from streamer.model.timeview import Bounds, moving_average
 from streamer.settings.detection import DetectionSettings
 
-_LEAST_STRIDE, _MOST_STRIDE, _UNTIMED_STRIDE = 2 * BLOCK, 1024, 64
+_LEAST_STRIDE, _MOST_STRIDE = 4 * BLOCK, 64 * BLOCK
 """Records between decisions, and so between a refit's request and its effect."""
 
 
@@ -116,7 +116,7 @@ class Learner:
             return False
         stride = min(max(now.segment.start // 64 // BLOCK * BLOCK, _LEAST_STRIDE), _MOST_STRIDE)
         if now.clock.reading is None:
-            stride = min(stride, _UNTIMED_STRIDE)
+            stride = _LEAST_STRIDE
         if self.model is None:
             self._end_warmup()
             now.decide_at = now.seen + _LEAST_STRIDE

@@ -7,7 +7,7 @@ import numpy as np
 
 from streamer.engine.describe import contributions, identifier, rounded, source_at, timestamp
 from streamer.engine.feedback import Casebook
-from streamer.engine.incidents import Step, Tracker
+from streamer.engine.incidents import WORSE, Step, Tracker
 from streamer.engine.learner import Learner
 from streamer.engine.work import Work
 from streamer.events import VERSION, Anomaly, Contribution, Event, Reason, Source
@@ -105,7 +105,7 @@ class Reporter:
             incident, resolved = watch.incident, step.type == "resolved"
             if resolved:
                 self._casebook.collect(incident.id, rows[since:index], scores[since:index])
-            else:
+            elif WORSE * scores[index] >= step.peak:  # A mild record does not explain the peak.
                 incident.features = self._explain(work, rows[index : index + 1])
             self._move(incident, work, row)
             self._apply(incident, step)

@@ -13,6 +13,8 @@ _ONE_CLASS = 2
 _CACHE_FLOATS = 1 << 16
 # exp() of less than this is a denormal float32, which processors handle a hundred times slower.
 _LEAST_EXPONENT = np.float32(-80)
+# Below this, a log-sum-exp feels that floor, and is done again about its largest term.
+_LEAST_EXACT = -60
 
 
 def median_squared_distance(rows: Floats) -> float:
@@ -30,8 +32,9 @@ def pooled_weights(rows: Floats, draws: Ints, nu: float, gamma: float) -> Floats
     indexes `rows`. Its solver is called directly, on one kernel matrix for all members and with
     repeats as weights: the estimator's checks and its own kernel cost more than the solution.
     """
-    rows = rows.astype(np.float64)
-    kernel = np.exp(-gamma * _squared_distances(rows))
+    kernel = _squared_distances(rows - rows[0])
+    kernel *= -gamma
+    kernel = np.exp(np.maximum(kernel, _LEAST_EXPONENT, out=kernel), out=kernel).astype(np.float64)
     weights = np.zeros(len(rows))
     _libsvm.set_verbosity_wrap(0)
     for draw in draws:
@@ -52,24 +55,29 @@ def pooled_weights(rows: Floats, draws: Ints, nu: float, gamma: float) -> Floats
 
 def _squared_distances(rows: Floats) -> Floats:
     norms = np.vecdot(rows, rows)
-    return np.asarray(np.maximum(norms[:, None] + norms - 2 * (rows @ rows.T), 0))
+    squared = rows @ (-2 * rows.T)
+    squared += norms
+    squared += norms[:, None]
+    return np.asarray(np.maximum(squared, 0, out=squared))
 
 
 class PooledBag(msgspec.Struct, frozen=True):
     """All members as one weighted set of support vectors.
 
-    log(alpha k(z, sv)) = [z, 1] . [2 gamma sv, log alpha - gamma |sv|^2] - gamma |z|^2, so one
+    log(alpha k(z, sv)) = [z, |z|^2, 1] . [2 gamma sv, -gamma, log alpha - gamma |sv|^2], so one
     product gives every kernel value.
     """
 
     coefficients: Floats
-    """(d + 1, support vectors) float32."""
+    """(d + 2, support vectors) float32."""
     gamma: float
 
     @classmethod
     def of(cls, vectors: Floats, weights: Floats, gamma: float) -> Self:
-        bias = np.log(weights / weights.sum()) - gamma * np.einsum("ij,ij->i", vectors, vectors)
-        return cls(np.vstack([2 * gamma * vectors.T, bias]).astype(np.float32, order="C"), gamma)
+        coefficients = np.full((vectors.shape[1] + 2, len(vectors)), -gamma, np.float32)
+        coefficients[:-2] = 2 * gamma * vectors.T
+        coefficients[-1] = np.log(weights / weights.sum()) - gamma * np.vecdot(vectors, vectors)
+        return cls(coefficients, gamma)
 
     def score(self, rows: Floats) -> Floats:
         """-log sum(alpha k(z, sv)) for rows (n, d). It keeps growing far from the data."""
@@ -79,21 +87,30 @@ class PooledBag(msgspec.Struct, frozen=True):
     def score_blocks(self, blocks: Floats) -> Floats:
         """The same for (blocks, BLOCK, d), flattened."""
         count, _, d = blocks.shape
-        extended = np.ones((count, BLOCK, d + 1), np.float32)
-        extended[..., :d] = blocks
-        scores = np.square(blocks).sum(axis=2) * np.float32(self.gamma)
-        ones = np.ones(self.coefficients.shape[1], np.float32)
-        stride = max(1, _CACHE_FLOATS // (BLOCK * len(ones)))
+        extended = np.empty((count, BLOCK, d + 2), np.float32)
+        extended[..., :d], extended[..., -1] = blocks, 1
+        extended[..., d] = np.einsum("ijk,ijk->ij", blocks, blocks)
+        scores = np.empty((count, BLOCK), np.float32)
+        stride = max(1, _CACHE_FLOATS // (BLOCK * self.coefficients.shape[1]))
         for start in range(0, count, stride):
-            terms = extended[start : start + stride] @ self.coefficients
-            largest = terms.max(axis=2)
-            terms -= largest[..., None]
-            np.exp(np.maximum(terms, _LEAST_EXPONENT, out=terms), out=terms)
-            scores[start : start + stride] -= largest + np.log(terms @ ones)
-        return np.asarray(scores.reshape(-1))
+            part = extended[start : start + stride]
+            logs = _log_sum_exp(part @ self.coefficients)
+            if logs.min() < _LEAST_EXACT:
+                terms = part @ self.coefficients
+                largest = terms.max(axis=2)
+                exact = largest + _log_sum_exp(terms - largest[..., None])
+                logs = np.where(logs < _LEAST_EXACT, exact, logs)
+            np.negative(logs, out=scores[start : start + stride])
+        return scores.reshape(-1)
 
     def responsibilities(self, row: Floats) -> Floats:
         """How much of one row's kernel sum comes from each support vector."""
-        terms = np.append(row, 1.0) @ self.coefficients
+        terms = np.append(row, [0.0, 1.0]) @ self.coefficients
         shares = np.exp(terms - terms.max())
         return np.asarray(shares / shares.sum())
+
+
+def _log_sum_exp(terms: Floats) -> Floats:
+    """Along the last axis of `terms`, which are at most 0 and are overwritten."""
+    np.exp(np.maximum(terms, _LEAST_EXPONENT, out=terms), out=terms)
+    return np.asarray(np.log(terms @ np.ones(terms.shape[-1], np.float32)))

@@ -13,7 +13,7 @@ W only through W W' = 2 tau A^-1, and its gradient vanishes where A equals
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import cholesky, lapack
+from scipy.linalg import lapack
 
 from streamer.model.arrays import Floats
 
@@ -51,7 +51,10 @@ class Criterion:
 
     def basis(self, scatter: Floats) -> Floats:
         """A triangular W with W W' = 2 tau A^-1. Raises LinAlgError unless A is definite."""
-        inverse, _ = lapack.dtrtri(cholesky(scatter, check_finite=False))
+        factor, failed = lapack.dpotrf(scatter)
+        if failed:
+            raise np.linalg.LinAlgError("A is not positive definite")
+        inverse, _ = lapack.dtrtri(factor)
         return np.asarray(np.sqrt(2 * self.tau) * inverse)
 
     def at(self, scatter: Floats) -> Point:
@@ -80,20 +83,26 @@ class Criterion:
 def solve(
     criterion: Criterion, start: Floats | None = None, tol: float = 1e-5, max_iter: int = 100
 ) -> tuple[Point, list[float]]:
-    """Maximise J from A = `start`. Returns the last point, and J before and after each step."""
+    """Maximise J from A = `start`, until a further step promises less than `tol`.
+
+    Returns the last point, and J before and after each step.
+    """
     point = criterion.at(criterion.cold_start() if start is None else start)
     path = [point.objective]
     while len(path) <= max_iter:
-        point = _step(criterion, point, tol)
+        direction = criterion.reweighted(point) - point.scatter
+        promise = np.square(point.basis.T @ direction @ point.basis).sum() / (8 * criterion.tau)
+        if promise < tol and len(path) > 1:
+            break
+        point = _step(criterion, point, direction, tol)
         path.append(point.objective)
         if path[-1] - path[-2] < tol:
             break
     return point, path
 
 
-def _step(criterion: Criterion, point: Point, tol: float) -> Point:
+def _step(criterion: Criterion, point: Point, direction: Floats, tol: float) -> Point:
     """A + eta (B - A), with eta halved until A is positive definite and J has not fallen."""
-    direction = criterion.reweighted(point) - point.scatter
     eta = 1.0
     while eta >= _SHORTEST_STEP:
         try:

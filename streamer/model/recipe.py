@@ -10,10 +10,11 @@ class Recipe:
     soft_tails: bool = True
     """Whether heavy-tailed features are compressed harder, where there is no time view."""
     project: bool = True
-    width: float = 0.4
-    """Of the correntropy kernel; near 0, all rows weigh the same."""
-    wander_room: float = 24.0
-    flat_room: float = 2.0
+    width: float = 0.2
+    """Of the correntropy kernel; near 0, all rows weigh the same, and past 0.25 all may lose
+    their weight."""
+    wander_room: float = 48.0
+    flat_room: float = 3.0
     members: int = 10
     draw: int = 128
     """Rows in one member's draw."""
@@ -27,7 +28,7 @@ class Recipe:
     """The weight of the recent scores' average in a score."""
     heaviest_tail: float = 0.4
     """The largest shape that the calibration gives the scores' Pareto tail."""
-    margin: float = 1.25
+    margin: float = 1.2
     """On the threshold of an autocorrelated stream, whose window shows less than its future."""
     stuck: bool = True
     hold_back: bool = True

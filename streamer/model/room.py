@@ -4,7 +4,7 @@ import numpy as np
 
 from streamer.model.arrays import Floats
 
-RIDGE = 0.01
+RIDGE = 0.02
 _PARTS = 4
 
 

@@ -13,7 +13,8 @@ KNEE, LEAST_KNEE = 16.0, 2.0
 """Deviations from which a feature's tail is compressed: with normal tails, and with heavy ones."""
 _NORMAL_TAILS = 1.9
 """Just above a Gaussian's 1-99% range over its 10-90% range."""
-_FARTHEST = np.float32(1e30)
+_FARTHEST = np.float32(1e18)
+"""Its square is a finite float32."""
 
 
 class Scaling(msgspec.Struct, frozen=True):
@@ -62,10 +63,12 @@ class Scaling(msgspec.Struct, frozen=True):
             scaled[np.abs(scaled) < self.tolerance] = 0
         with np.errstate(over="ignore"):
             scaled /= self.spread * self.knee
-        np.minimum(np.maximum(scaled, -_FARTHEST, out=scaled), _FARTHEST, out=scaled)
-        np.arcsinh(scaled, out=scaled)
-        scaled *= self.knee
-        return scaled
+        # Spelt out, since numpy's arcsinh is not vectorised and takes three times as long.
+        size = np.minimum(np.abs(scaled), _FARTHEST)
+        size += np.sqrt(size * size + 1)
+        np.log(size, out=size)
+        size *= self.knee
+        return np.asarray(np.copysign(size, scaled, out=size))
 
     def invert(self, scaled: Floats) -> Floats:
         deviations = self.knee * np.sinh(scaled.astype(np.float64) / self.knee)

@@ -18,6 +18,7 @@ REACH = 8.0
 UNEASE_WEIGHT = 0.1
 MOST_UNEASE = 5.0
 _KNEE = 3.0
+_ENOUGH_ROWS = 2048
 
 
 class Bounds(msgspec.Struct, frozen=True):
@@ -53,6 +54,7 @@ class Innovation(msgspec.Struct, frozen=True):
 
         For an AR(1) feature, cov(x_t, e_(t-1)) / var(x) = phi w / (1 - (1 - w) phi).
         """
+        rows = rows[:: -(-len(rows) // _ENOUGH_ROWS)]
         values, trend = (
             (bounds.clip(part) - bounds.clip(scaling.centre)) / scaling.spread
             for part in (rows.values, rows.trend)

@@ -87,12 +87,13 @@ def fit_view(training: Training, previous: View | None, spec: Spec, seed: int) -
     folds = np.full(len(normal), -1)
     folds[:n] = np.arange(n) // min(STRETCH, n // (2 * FOLDS)) % FOLDS
     held_out = np.empty(n, np.float32)
-    for fold, unseen in enumerate(_bases_without(criterion, point, folds)):
-        others, own = folds[support] != fold, np.flatnonzero(folds == fold)
+    members = [np.flatnonzero(folds == fold) for fold in range(FOLDS)]
+    for fold, unseen in enumerate(_bases_without(criterion, point, members)):
+        others, own = folds[support] != fold, members[fold]
         others |= not others.any()
         unseen = finish(unseen)
         bag = PooledBag.of(normal[support[others]] @ unseen, weights[others], gamma)
-        held_out[own] = bag.score(normal[own] @ unseen)
+        held_out[own] = bag.score(normal.take(own, axis=0) @ unseen)
     typical, high = quantiles(held_out, [0.5, 0.9])
     unit = max(high - typical, 0.5)
     bag = PooledBag.of(projected[used], weights, gamma)
@@ -108,11 +109,11 @@ def _warm_start(previous: View | None, scaling: Scaling) -> Floats | None:
     return previous.scatter * np.outer(ratio, ratio)
 
 
-def _bases_without(criterion: rcc.Criterion, point: rcc.Point, folds: Ints) -> list[Floats]:
+def _bases_without(criterion: rcc.Criterion, point: rcc.Point, members: list[Ints]) -> list[Floats]:
     """For each fold, W as it would be had the other folds stood in for that fold's rows."""
-    members = [folds == fold for fold in range(FOLDS)]
-    scatters = [rcc.weighted_scatter(criterion.normal[m], point.normal_weights[m]) for m in members]
-    shares = np.array([np.count_nonzero(m) for m in members]) / np.count_nonzero(folds >= 0)
+    rows, weights = criterion.normal, point.normal_weights
+    scatters = [rcc.weighted_scatter(rows.take(m, axis=0), weights[m]) for m in members]
+    shares = np.array([len(m) for m in members]) / sum(map(len, members))
     whole = sum(share * scatter for share, scatter in zip(shares, scatters, strict=True))
     bases = []
     for share, own in zip(shares, scatters, strict=True):
