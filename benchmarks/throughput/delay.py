@@ -1,9 +1,10 @@
-"""The time from sending a record to reading its event, at a steady 1,000 records a second."""
+"""The time from the broker's storing a record to reading its event, at 1,000 records a second."""
 
 import json
 import threading
 import time
 from dataclasses import dataclass
+from datetime import datetime
 
 import numpy as np
 from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
@@ -25,11 +26,12 @@ class Delays:
 
 
 def measure(broker, client: str, seconds: float, refits: bool) -> Delays:
-    """With `refits` a short window span asks for one a second; the default span, for none."""
+    """With `refits` a short window span asks for one after another; the default, for none."""
     count = int(seconds * RATE)
-    load, topic = Load(100 * count + 100_000), broker.topic()
+    load = Load(100 * count + 100_000)
+    topic = broker.topic(configs={"message.timestamp.type": "LogAppendTime"})
     chunks = load.rows()
-    producer = new_producer(broker.address, {"linger.ms": 1})
+    producer = new_producer(broker.address, {"linger.ms": 5})
     flags = ["--client", client, *(["--set", "window.span=16s"] if refits else [])]
     with Measured(broker.address, topic, flags) as daemon:
         # A young stream refits whenever it has grown by a quarter: start just after it has.
@@ -43,7 +45,7 @@ def measure(broker, client: str, seconds: float, refits: bool) -> Delays:
 
         rows = np.concatenate([next(chunks) for _ in range(count // len(rows) + 1)])[:count]
         rows[::SPIKE_EVERY, :8] += 100
-        sent_at, arrivals, done = [], [], threading.Event()
+        arrivals, done = [], threading.Event()
         reader = threading.Thread(
             target=_read, args=(broker.address, daemon.alerts_topic, arrivals, done)
         )
@@ -52,7 +54,6 @@ def measure(broker, client: str, seconds: float, refits: bool) -> Delays:
             time.sleep(1)
             fitted = daemon.counts()["refits"]
             for message in paced(load.as_json(rows), RATE):
-                sent_at.append(time.monotonic())
                 producer.produce(topic, message)
             producer.flush()
             fitted = daemon.wait_for(sent + count)["refits"] - fitted
@@ -61,7 +62,11 @@ def measure(broker, client: str, seconds: float, refits: bool) -> Delays:
         finally:
             done.set()
             reader.join()
-    delays = [at - sent_at[offset - sent] for offset, at in arrivals if offset >= sent]
+    delays = [
+        at - datetime.fromisoformat(event["time"]).timestamp()
+        for event, at in arrivals
+        if event["source"]["offset"] >= sent
+    ]
     if len(delays) < count / SPIKE_EVERY:
         raise RuntimeError(f"only {len(delays)} events for {count // SPIKE_EVERY} spikes")
     return Delays(np.array(delays), fitted)
@@ -73,5 +78,5 @@ def _read(brokers: str, topic: str, arrivals: list, done: threading.Event) -> No
     consumer.assign([TopicPartition(topic, 0, OFFSET_BEGINNING)])
     while not done.is_set():
         if (message := consumer.poll(0.1)) is not None and not message.error():
-            arrivals.append((json.loads(message.value())["source"]["offset"], time.monotonic()))
+            arrivals.append((json.loads(message.value()), time.time()))
     consumer.close()
