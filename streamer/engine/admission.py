@@ -41,8 +41,8 @@ class Admission(msgspec.Struct):
     def review(self) -> tuple[Scored, Mask]:
         """Release all blocks but the last, with a mask of the rows in a departure."""
         scored = Scored.join(self.waiting)
-        hot = [self.after_hot, *(scored.elevated.reshape(-1, BLOCK).sum(axis=1) > BLOCK // 2)]
-        departing = np.array([any(hot[i : i + 3]) for i in range(len(hot) - 2)])
+        hot = np.append(self.after_hot, scored.elevated.reshape(-1, BLOCK).sum(axis=1) > BLOCK // 2)
+        departing = hot[:-2] | hot[1:-1] | hot[2:]
         self.after_hot = bool(hot[-2])
         self.waiting = [Scored.join([scored[-BLOCK:]])]
         return scored[:-BLOCK], departing.repeat(BLOCK)

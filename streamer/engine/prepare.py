@@ -28,8 +28,7 @@ class Columns:
 
     def compress(self, values: Floats) -> Floats:
         """Model units from the user's, as float32."""
-        values = np.maximum(values, -_LARGEST)
-        np.minimum(values, _LARGEST, out=values)
+        values = values.clip(-_LARGEST, _LARGEST)
         if self.logs:
             chosen = values[:, self.logs]
             values[:, self.logs] = np.copysign(np.log1p(np.abs(chosen)), chosen)

@@ -12,7 +12,7 @@ from streamer.model.blocks import BLOCK, to_blocks
 _ONE_CLASS = 2
 _CACHE_FLOATS = 1 << 16
 # exp() of less than this is a denormal float32, which processors handle a hundred times slower.
-_LEAST_EXPONENT = np.float32(-80)
+_LEAST_EXPONENT, _ZERO = np.float32(-80), np.float32(0)
 # Below this, a log-sum-exp feels that floor, and is done again about its largest term.
 _LEAST_EXACT = -60
 
@@ -34,7 +34,7 @@ def pooled_weights(rows: Floats, draws: Ints, nu: float, gamma: float) -> Floats
     """
     kernel = _squared_distances(rows - rows[0])
     kernel *= -gamma
-    kernel = np.exp(np.maximum(kernel, _LEAST_EXPONENT, out=kernel), out=kernel).astype(np.float64)
+    kernel = np.exp(kernel.clip(_LEAST_EXPONENT, _ZERO, out=kernel), out=kernel).astype(np.float64)
     weights = np.zeros(len(rows))
     _libsvm.set_verbosity_wrap(0)
     for draw in draws:
@@ -58,7 +58,7 @@ def _squared_distances(rows: Floats) -> Floats:
     squared = rows @ (-2 * rows.T)
     squared += norms
     squared += norms[:, None]
-    return np.asarray(np.maximum(squared, 0, out=squared))
+    return np.asarray(squared)
 
 
 class PooledBag(msgspec.Struct, frozen=True):
@@ -112,5 +112,5 @@ class PooledBag(msgspec.Struct, frozen=True):
 
 def _log_sum_exp(terms: Floats) -> Floats:
     """Along the last axis of `terms`, which are at most 0 and are overwritten."""
-    np.exp(np.maximum(terms, _LEAST_EXPONENT, out=terms), out=terms)
+    np.exp(terms.clip(_LEAST_EXPONENT, _ZERO, out=terms), out=terms)
     return np.asarray(np.log(terms @ np.ones(terms.shape[-1], np.float32)))

@@ -41,6 +41,8 @@ def tail_quantile(scores: Floats, rate: float, heaviest_tail: float) -> float:
     ratio = min(5, math.sqrt((1 + outer) / (2 * outer)))
     shares = [outer * ratio**2, outer * ratio, outer]
     low, middle, high = quantiles(scores, [(1 - share) / (1 - rate) for share in shares])
+    # Farther out than this, the tail would have no mean: those are faults that slipped in.
+    high = min(high, middle + ratio * (middle - low))
     growth = min(max((high - middle) / max(middle - low, 1e-9), 1.001), ratio**heaviest_tail)
     steps = math.log(shares[0] / rate, ratio)
     return float(low + (high - low) * (growth**steps - 1) / (growth**2 - 1))

@@ -64,7 +64,7 @@ def fit_model(
 
 def _training(scaling: Scaling, values: list[Floats], flat: float, wander: float) -> Training:
     window, approved, novel = (scaling.apply(rows) for rows in values)
-    ridge = room.RIDGE + flat * room.for_flat(window)
+    ridge = room.RIDGE + room.for_few_rows(window) + flat * room.for_flat(window)
     if wander:
         ridge += wander * room.for_wander(window)
     return Training(scaling, window, approved, novel, ridge.astype(np.float64))

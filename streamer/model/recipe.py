@@ -18,7 +18,7 @@ class Recipe:
     members: int = 10
     draw: int = 128
     """Rows in one member's draw."""
-    pool: int = 256
+    pool: int = 128
     """Rows that all members draw from, and so the most support vectors."""
     nu: float = 0.2
     sharpness: float = 4.0
@@ -28,7 +28,7 @@ class Recipe:
     """The weight of the recent scores' average in a score."""
     heaviest_tail: float = 0.4
     """The largest shape that the calibration gives the scores' Pareto tail."""
-    margin: float = 1.2
+    margin: float = 1.15
     """On the threshold of an autocorrelated stream, whose window shows less than its future."""
     stuck: bool = True
     hold_back: bool = True

@@ -8,9 +8,14 @@ RIDGE = 0.02
 _PARTS = 4
 
 
+def for_few_rows(scaled: Floats) -> float:
+    """Shrinkage for a window with under five rows a feature, whose scatter is mostly chance."""
+    return max(0.0, int(scaled.shape[1]) / len(scaled) - 0.2)
+
+
 def for_flat(scaled: Floats) -> Floats:
     """From 0 for a feature with ordinary noise to 1 for one that seldom leaves its centre."""
-    return np.asarray(np.maximum(1 - 2 * np.minimum(np.square(scaled), 4).mean(axis=0), 0))
+    return np.asarray(np.maximum(1 - 2 * np.square(scaled).clip(0, 4).mean(axis=0), 0))
 
 
 def for_wander(scaled: Floats) -> Floats:

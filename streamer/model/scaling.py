@@ -64,7 +64,7 @@ class Scaling(msgspec.Struct, frozen=True):
         with np.errstate(over="ignore"):
             scaled /= self.spread * self.knee
         # Spelt out, since numpy's arcsinh is not vectorised and takes three times as long.
-        size = np.minimum(np.abs(scaled), _FARTHEST)
+        size = np.abs(scaled).clip(np.float32(0), _FARTHEST)
         size += np.sqrt(size * size + 1)
         np.log(size, out=size)
         size *= self.knee

@@ -1,5 +1,6 @@
 """One view of the data: a scaling, a FEND-RCC projection and a bag on top."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import msgspec
@@ -13,6 +14,8 @@ from streamer.model.calibration import quantiles
 from streamer.model.recipe import Spec
 from streamer.model.scaling import Scaling
 
+BETA, _CONVINCING = 0.3, 32
+"""The weight of the novel rows, and how many it takes: a few are weak evidence, and weigh less."""
 FOLDS = 4
 STRETCH = 64
 """Consecutive window rows that share a fold, since neighbours in time resemble each other."""
@@ -61,7 +64,8 @@ def fit_view(training: Training, previous: View | None, spec: Spec, seed: int) -
     mean = training.window.mean(axis=0)
     normal = np.concatenate([training.window, training.approved]) - mean
     novel = training.novel - mean
-    criterion = rcc.Criterion(normal, novel, training.ridge, width=recipe.width)
+    beta = BETA * min(len(novel) / _CONVINCING, 1)
+    criterion = rcc.Criterion(normal, novel, training.ridge, beta, recipe.width)
     point, path = rcc.solve(criterion, _warm_start(previous, training.scaling))
     kept = None
     if spec.n_components and spec.n_components < normal.shape[1]:
@@ -109,7 +113,9 @@ def _warm_start(previous: View | None, scaling: Scaling) -> Floats | None:
     return previous.scatter * np.outer(ratio, ratio)
 
 
-def _bases_without(criterion: rcc.Criterion, point: rcc.Point, members: list[Ints]) -> list[Floats]:
+def _bases_without(
+    criterion: rcc.Criterion, point: rcc.Point, members: Sequence[Ints]
+) -> list[Floats]:
     """For each fold, W as it would be had the other folds stood in for that fold's rows."""
     rows, weights = criterion.normal, point.normal_weights
     scatters = [rcc.weighted_scatter(rows.take(m, axis=0), weights[m]) for m in members]
