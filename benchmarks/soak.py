@@ -85,24 +85,24 @@ def freeze(client):
 
 
 def restart(client):
-    """The only broker is shut down and started; then it is killed and stays away for a while."""
+    """The only broker is restarted; then it is killed, and stays away past the session timeout."""
     with under_load(client) as trial:
         trial.cluster.restart()
-        time.sleep(20)
+        time.sleep(15)
         trial.cluster.kill()
-        time.sleep(40)
+        time.sleep(25)
         trial.cluster.start()
     return trial.outcome
 
 
 def broker_loss(client):
-    """Each of three brokers is killed in turn; the last one stays dead."""
+    """Of three brokers, one is restarted, one is killed and comes back, and one stays dead."""
     with under_load(client, nodes=3) as trial:
-        for node in (0, 1):
-            trial.cluster.kill(node)
-            time.sleep(25)
+        for node, end in enumerate((trial.cluster.stop, trial.cluster.kill)):
+            end(node)
+            time.sleep(15)
             trial.cluster.start(node)
-            time.sleep(20)
+            time.sleep(15)
         trial.cluster.kill(2)
     return trial.outcome
 

@@ -106,7 +106,8 @@ class Assignment:
                 try:
                     self._run(number, future.result(), now - began)
                 except Interrupted as error:
-                    self._explain_failed_restore(number, error)
+                    log.warning("cannot restore yet; retrying", partition=number, error=str(error))
+                    self._retry(number)
 
     def start_over(self, number: int, error: Interrupted) -> None:
         """Forget what the partition has not committed, and take it over like any new one."""
@@ -147,13 +148,6 @@ class Assignment:
             rereads=restored.committed - restored.head.offset,
             seconds=round(seconds, 3),
         )
-
-    def _explain_failed_restore(self, number: int, error: Interrupted) -> None:
-        hint = {}
-        if self._context.settings.kafka.guarantee == "exactly_once":
-            hint["hint"] = "brokers without transactions need kafka.guarantee=at_least_once"
-        log.warning("cannot restore yet; retrying", partition=number, error=str(error), **hint)
-        self._retry(number)
 
     def _retry(self, number: int) -> None:
         # If the partition has a new owner, heartbeats tell so before a restore could fence it.

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from typing import NamedTuple
 
 import structlog
@@ -43,10 +43,12 @@ def restore(context: Context, member: Member, number: int, unwanted: threading.E
         # The writer comes first. It ends the last owner's transaction, so that what is read next
         # is final, and nobody waits for that transaction to time out.
         _stop_if(unwanted)
-        writer = on_failure.enter_context(closing(context.client.writer(kafka, number, member)))
+        with _advising("brokers without transactions need kafka.guarantee=at_least_once"):
+            writer = on_failure.enter_context(closing(context.client.writer(kafka, number, member)))
         store = Store(_records(reader, kafka.state_topic, number, unwanted))
         # Read second, or a replica frozen here would find its successor's state past the offset.
-        committed = reader.committed(kafka.topic, number)
+        with _advising("a transaction may hang: see kafka-transactions.sh find-hanging"):
+            committed = reader.committed(kafka.topic, number)
         committer = Committer(writer, store, kafka.state_topic, number)
         source = _Input(*reader.bounds(kafka.topic, number), committed)
         blank = Head(
@@ -70,6 +72,14 @@ def restore(context: Context, member: Member, number: int, unwanted: threading.E
             restored = Restored(Scorer(context, number, None, {}), committer, blank, blank.offset)
         on_failure.pop_all()
         return restored
+
+
+@contextmanager
+def _advising(advice: str) -> Iterator[None]:
+    try:
+        yield
+    except Interrupted as error:
+        raise Interrupted(f"{error} (if this lasts, {advice})") from error
 
 
 def _records(

@@ -181,6 +181,8 @@ class Cluster:
             "group.initial.rebalance.delay.ms": 0,
             "group.min.session.timeout.ms": 1000,
             "log.cleaner.dedupe.buffer.size": 8 << 20,
+            # See "A hanging transaction" in docs/guarantees.md.
+            "controlled.shutdown.enable": str(copies > 1).lower(),
             "num.network.threads": 2,
             "num.io.threads": 2,
             **(self.credentials.broker_properties() if self.credentials else {}),

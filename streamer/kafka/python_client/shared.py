@@ -29,7 +29,7 @@ def translated(settings: KafkaSettings) -> Iterator[None]:
         # After a failure the producer raises a plain KafkaError, with the cause as an argument.
         cause = next((arg for arg in error.args if isinstance(arg, errors.KafkaError)), error)
         name = getattr(cause, "message", None) or ""
-        raise triage(name, str(cause), settings) from error
+        raise triage(name, str(cause).removesuffix(": None"), settings) from error
 
 
 def common_options(settings: KafkaSettings) -> dict[str, Any]:
