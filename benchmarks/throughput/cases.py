@@ -60,8 +60,7 @@ class Bench:
             "tenth-of-keys": (self._daemon, fewer_keys, python),
             "tenth-of-records": (self._daemon, tenth, python),
             "ten-times-features": (self._daemon, replace(tenth, features=320), python),
-            "delay-without-refits": (delay.measure, broker, python, max(3, 30 * scale), False),
-            "delay-with-refits": (delay.measure, broker, python, max(3, 30 * scale), True),
+            "delay": (delay.measure, broker, python, max(3, 60 * scale)),
         }
 
     def __getitem__(self, name: str):

@@ -3,8 +3,10 @@
 import json
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 
 import numpy as np
 from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
@@ -25,7 +27,14 @@ class Delays:
     refits: int
 
 
-def measure(broker, client: str, seconds: float, refits: bool) -> Delays:
+def measure(broker, client: str, seconds: float) -> list[Delays]:
+    """Without refits and with them: two daemons at once, so that both meet the same noise."""
+    warm = threading.Barrier(2, timeout=600)
+    with ThreadPoolExecutor() as pool:
+        return list(pool.map(partial(_measure, broker, client, seconds, warm), (False, True)))
+
+
+def _measure(broker, client: str, seconds: float, warm: threading.Barrier, refits: bool) -> Delays:
     """With `refits` a short window span asks for one after another; the default, for none."""
     count = int(seconds * RATE)
     load = Load(100 * count + 100_000)
@@ -36,7 +45,7 @@ def measure(broker, client: str, seconds: float, refits: bool) -> Delays:
     with Measured(broker.address, topic, flags) as daemon:
         # A young stream refits whenever it has grown by a quarter: start just after it has.
         sent, fitted, just_fitted = 0, 0, False
-        while sent < 5 * count + 50_000 or not (just_fitted or refits):
+        while sent < 5 * count or not (just_fitted or refits):
             rows = next(chunks)
             send(producer, topic, load.as_json(rows))
             sent += len(rows)
@@ -45,6 +54,7 @@ def measure(broker, client: str, seconds: float, refits: bool) -> Delays:
 
         rows = np.concatenate([next(chunks) for _ in range(count // len(rows) + 1)])[:count]
         rows[::SPIKE_EVERY, :8] += 100
+        warm.wait()
         arrivals, done = [], threading.Event()
         reader = threading.Thread(
             target=_read, args=(broker.address, daemon.alerts_topic, arrivals, done)

@@ -82,9 +82,8 @@ def tenfold(bench: Bench) -> str:
 
 
 def delay(bench: Bench) -> str:
-    rows, calm = [], np.percentile(bench["delay-without-refits"].seconds, 99)
-    for name in ("without", "with"):
-        result = bench[f"delay-{name}-refits"]
+    rows, calm = [], np.percentile(bench["delay"][0].seconds, 99)
+    for name, result in zip(("without", "with"), bench["delay"], strict=True):
         median, p99 = np.percentile(result.seconds, [50, 99])
         cells = [f"{median * 1000:.0f}", f"{p99 * 1000:.0f}", f"{p99 / calm:.2f}"]
         rows.append([f"{name} refits", *cells, f"{len(result.seconds):,}", str(result.refits)])
@@ -95,8 +94,6 @@ def delay(bench: Bench) -> str:
 def single(bench: Bench, name: str) -> list[str]:
     """One case alone, as a row of its name and its result."""
     result = bench[name]
-    if name.startswith("delay"):
-        return [name, f"p99 {np.percentile(result.seconds, 99) * 1000:.0f} ms", str(result.refits)]
     return [name, f"{result.rate:,.0f} records per CPU-second", str(result.refits or "")]
 
 
