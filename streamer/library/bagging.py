@@ -18,6 +18,8 @@ from streamer.model.bag import PooledBag, median_squared_distance, pooled_weight
 _SHARPNESS = 4.0
 # In kernel widths. The square of this still fits float32, in which the pooled bag scores.
 _FARTHEST = 1e15
+# In kernel widths. Farther from the centre, float32 loses the distance between two rows.
+_NEAR = 100
 
 
 class BaggedOneClassSVM(OutlierMixin, BaseEstimator):  # type: ignore[misc]
@@ -112,7 +114,7 @@ class BaggedOneClassSVM(OutlierMixin, BaseEstimator):  # type: ignore[misc]
         rows = self._in_widths(validate_data(self, X, dtype=np.float64, reset=False))
         if self.voting == "majority":
             return np.asarray(np.median(self._members.decisions(rows), axis=1))
-        return -self._bag.score(rows).astype(np.float64)
+        return self._pooled_scores(rows)
 
     def decision_function(self, X: ArrayLike) -> Floats:
         """(n,) negative for outliers."""
@@ -143,17 +145,27 @@ class BaggedOneClassSVM(OutlierMixin, BaseEstimator):  # type: ignore[misc]
         weights = pooled_weights(rows[pool], draws, self.nu, 1.0)
         self.estimators_samples_ = pool[draws]
         self.support_, self.weights_ = pool[weights > 0], weights[weights > 0]
-        self._bag = PooledBag.of(rows[self.support_], self.weights_, 1.0)
-        self.offset_ = -float(np.quantile(self._held_out(rows), 1 - self.false_alarm_rate))
+        self._vectors = rows[self.support_]
+        self._bag = PooledBag.of(self._vectors, self.weights_, 1.0)
+        self.offset_ = float(np.quantile(self._held_out(rows), self.false_alarm_rate))
+
+    def _pooled_scores(self, rows: Floats) -> Floats:
+        near, scores = np.linalg.norm(rows, axis=1) < _NEAR, np.empty(len(rows))
+        scores[near] = -self._bag.score(rows[near])
+        scores[~near] = logsumexp(self._log_terms(rows[~near]), axis=1)
+        return scores
+
+    def _log_terms(self, rows: Floats) -> Floats:
+        """(n, support vectors) log(alpha k(x, sv)), in float64."""
+        return np.asarray(np.log(self.weights_) - cdist(rows, self._vectors, "sqeuclidean"))
 
     def _held_out(self, rows: Floats) -> Floats:
         """Each row's score as a new row would get it: a support vector does not see itself."""
-        scores = self._bag.score(rows)
+        scores = self._pooled_scores(rows)
         if len(self.support_) > 1:
-            vectors = rows[self.support_]
-            terms = np.log(self.weights_) - cdist(vectors, vectors, "sqeuclidean")
+            terms = self._log_terms(self._vectors)
             np.fill_diagonal(terms, -np.inf)
-            scores[self.support_] = np.log1p(-self.weights_) - logsumexp(terms, axis=1)
+            scores[self.support_] = logsumexp(terms, axis=1) - np.log1p(-self.weights_)
         return scores
 
     def _in_widths(self, rows: Floats) -> Floats:

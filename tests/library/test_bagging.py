@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial.distance import cdist
 from sklearn.svm import OneClassSVM
 
 from streamer import BaggedOneClassSVM
@@ -91,3 +92,12 @@ def test_support_vectors_are_bounded_by_the_pool():
 def test_a_bad_parameter_is_named_with_its_value(name, value):
     with pytest.raises(ValueError, match=f"{name}.*{value}"):
         BaggedOneClassSVM(**{name: value}).fit(gaussian(50))
+
+
+@pytest.mark.parametrize("distance", [1e3, 1e6, 1e9])
+def test_pooled_scores_are_exact_beside_support_vectors_far_from_the_rest(distance):
+    X = gaussian(200)
+    X[:20] += distance
+    bag = BaggedOneClassSVM(gamma=0.5, random_state=0).fit(X)
+    sums = np.exp(-0.5 * cdist(X, X[bag.support_], "sqeuclidean")) @ bag.weights_
+    assert_allclose(bag.score_samples(X), np.log(sums), atol=1e-3)
