@@ -21,6 +21,7 @@ from streamer.errors import StreamerError
 from streamer.export import Alertmanager, Metrics, Notifier, serve
 from streamer.kafka import clients, topics
 from streamer.kafka.client import Interrupted
+from streamer.kafka.noise import quieten_clients
 from streamer.settings import Settings
 
 log = structlog.get_logger()
@@ -29,6 +30,7 @@ log = structlog.get_logger()
 def run(settings: Settings) -> None:
     """Run until SIGTERM or SIGINT, and then hand the partitions over."""
     stop = _stop_on_signals()
+    quieten_clients()
     kafka, board, systemd = settings.kafka, Board(), Notifier()
     with ExitStack() as running:
         running.enter_context(threadpool_limits(1))

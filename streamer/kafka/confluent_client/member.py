@@ -21,7 +21,6 @@ from streamer.kafka import client
 from streamer.kafka.client import Listener, Progress
 from streamer.kafka.confluent_client.commits import Commits
 from streamer.kafka.confluent_client.shared import (
-    FewerFailures,
     columns,
     consume,
     failure,
@@ -38,7 +37,6 @@ class ConfluentMember:
         self._settings, self._listener = settings, listener
         self._ends_reached: dict[int, int] = {}
         self._commits = Commits(settings)
-        logging.getLogger("librdkafka").addFilter(FewerFailures())
         options: dict[str, Any] = {
             "auto.offset.reset": "error",
             "session.timeout.ms": int(settings.session_timeout * 1000),

@@ -1,6 +1,5 @@
 """Options, errors and messages of confluent-kafka, as its member, writer and reader need them."""
 
-import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from operator import itemgetter
@@ -15,20 +14,6 @@ from streamer.records import Messages
 from streamer.settings.kafka import KafkaSettings
 
 _MESSAGES_PER_POLL = 20_000
-_FAILURE_LOG_INTERVAL = 10.0
-
-
-class FewerFailures(logging.Filter):
-    """While no broker answers, each client logs a failed connection forty times a second."""
-
-    _next_at = 0.0
-
-    def filter(self, record: logging.LogRecord) -> bool:
-        if not record.getMessage().startswith("FAIL "):
-            return True
-        if due := record.created >= self._next_at:
-            self._next_at = record.created + _FAILURE_LOG_INTERVAL
-        return due
 
 
 def failure(error: KafkaError, settings: KafkaSettings) -> Exception:

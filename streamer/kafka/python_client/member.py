@@ -1,6 +1,5 @@
 """A group member on kafka-python."""
 
-import logging
 import threading
 from collections.abc import Iterable
 from contextlib import suppress
@@ -60,10 +59,6 @@ class PythonMember:
         self._consumer.subscribe([settings.topic], listener=rebalances)
         with translated(settings):
             self._consumer.partitions_for_topic(settings.topic)  # or the first join may assign none
-        # They warn in a healthy daemon: of a blocked event loop when scoring has kept its thread
-        # waiting, and of "no node available" while a new client is still connecting.
-        for name in ("kafka.net.selector", "kafka.cluster"):
-            logging.getLogger(name).setLevel(logging.ERROR)
 
     def poll(self, timeout: float) -> dict[int, Messages]:
         coordinator = self._consumer._coordinator

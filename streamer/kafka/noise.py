@@ -1,0 +1,33 @@
+"""Keeping the client libraries' log lines from drowning the daemon's own."""
+
+import logging
+
+_REPEAT_AFTER = 10.0
+_WARN_WHEN_HEALTHY = ("kafka.net.selector", "kafka.cluster")
+"""Of a blocked event loop while a batch is scored, and of no node while a client connects."""
+
+
+class Repeats(logging.Filter):
+    """While a broker is away, either client logs the same failure dozens of times a second."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._next_at: dict[tuple[str, object], float] = {}
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if record.name.partition(".")[0] not in ("kafka", "librdkafka"):
+            return True
+        # librdkafka's lines all come from one place, and have their kind as the first argument.
+        told = record.name == "librdkafka" and isinstance(record.args, tuple) and record.args[:1]
+        kind = record.name, told or record.lineno
+        if due := record.created >= self._next_at.get(kind, 0.0):
+            self._next_at[kind] = record.created + _REPEAT_AFTER
+        return due
+
+
+def quieten_clients() -> None:
+    """Call once logging is set up."""
+    for name in _WARN_WHEN_HEALTHY:
+        logging.getLogger(name).setLevel(logging.ERROR)
+    for handler in logging.getLogger().handlers:
+        handler.addFilter(Repeats())

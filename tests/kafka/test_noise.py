@@ -1,0 +1,20 @@
+import logging
+
+from streamer.kafka.noise import Repeats
+
+
+def test_a_client_repeats_a_line_every_ten_seconds_and_the_daemon_at_will():
+    repeats = Repeats()
+
+    def shown(name, lineno=1, args=()):
+        line = {"name": name, "lineno": lineno, "args": args}
+        records = (logging.makeLogRecord(line | {"created": second}) for second in range(25))
+        return [record.created for record in records if repeats.filter(record)]
+
+    assert shown("librdkafka", args=("FAIL", "consumer-1", "refused")) == [0, 10, 20]
+    assert shown("librdkafka", args=("FAIL", "consumer-2", "refused")) == []
+    assert shown("librdkafka", args=("SESSTMOUT", "consumer-1", "evicted")) == [0, 10, 20]
+    assert shown("kafka.coordinator", lineno=7, args=("node-1",)) == [0, 10, 20]
+    assert shown("kafka.coordinator", lineno=7, args=("node-2",)) == []
+    assert shown("kafka.coordinator", lineno=8) == [0, 10, 20]
+    assert shown("streamer") == list(range(25))
