@@ -10,6 +10,7 @@ import numpy as np
 from streamer.model.arrays import Floats
 
 _SOFTNESS = 4.0
+_ALIKE = 0.25
 
 
 class Calibration(msgspec.Struct, frozen=True):
@@ -41,8 +42,12 @@ def tail_quantile(scores: Floats, rate: float, heaviest_tail: float) -> float:
     ratio = min(5, math.sqrt((1 + outer) / (2 * outer)))
     shares = [outer * ratio**2, outer * ratio, outer]
     low, middle, high = quantiles(scores, [(1 - share) / (1 - rate) for share in shares])
-    # Farther out than this, the tail would have no mean: those are faults that slipped in.
-    high = min(high, middle + ratio * (middle - low))
+    if middle - low > _ALIKE:
+        # Farther out than this, a tail would have no mean: those are faults that slipped in.
+        high = min(high, middle + ratio * (middle - low))
+    elif low - quantiles(scores, [0.25])[0] < _ALIKE:
+        # Nearly all rows are the same, so what has come twice is a usual other value.
+        high = max(high, float(np.partition(scores, -2)[-2]))
     growth = min(max((high - middle) / max(middle - low, 1e-9), 1.001), ratio**heaviest_tail)
     steps = math.log(shares[0] / rate, ratio)
     return float(low + (high - low) * (growth**steps - 1) / (growth**2 - 1))

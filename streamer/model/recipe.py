@@ -28,7 +28,7 @@ class Recipe:
     """The weight of the recent scores' average in a score."""
     heaviest_tail: float = 0.4
     """The largest shape that the calibration gives the scores' Pareto tail."""
-    margin: float = 1.15
+    margin: float = 1.2
     """On the threshold of an autocorrelated stream, whose window shows less than its future."""
     stuck: bool = True
     hold_back: bool = True

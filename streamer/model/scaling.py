@@ -30,8 +30,8 @@ class Scaling(msgspec.Struct, frozen=True):
     def fit(cls, rows: Floats, floor: Floats | None = None) -> Self:
         """The median, and the 1-99% winsorised deviation or `floor`, whichever is larger.
 
-        A mostly constant feature gets at least a quarter of its plain deviation, and a quantised
-        one half a step. A lone outlier moves neither.
+        A quantised feature gets at least half a step. A mostly constant one gets a quarter of its
+        plain deviation, and half the way to its farthest usual value. A lone outlier moves none.
         """
         n = len(rows)
         ordered = np.array(rows.T, order="C")
@@ -41,6 +41,8 @@ class Scaling(msgspec.Struct, frozen=True):
         sparse = _winsorised_deviation(offsets, min(1, n // 100)) / 4
         spread = np.maximum(_winsorised_deviation(offsets, n // 100), sparse)
         spread = np.where(spread > 0, np.maximum(spread, _step(ordered, centre) / 2), 0)
+        if (flat := ordered[:, n // 10] == ordered[:, -1 - n // 10]).any():
+            spread[flat] = np.maximum(spread[flat], _farthest_usual(ordered[flat]) / 2)
         if floor is None:
             floor = np.where(spread > 0, 0, FLAT_SPREAD * np.where(centre, np.abs(centre), 1))
         spread = np.maximum(spread, np.maximum(floor, 1e-6 * np.abs(centre) + 1e-30))
@@ -89,6 +91,12 @@ def _knee(ordered: Floats, spread: Floats) -> Floats:
     outer, inner = (ordered[:, -1 - cut] - ordered[:, cut] for cut in (n // 100, n // 10))
     excess = np.maximum(outer / np.maximum(inner, 1e-3 * spread) - _NORMAL_TAILS, 0)
     return np.asarray(np.maximum(KNEE / (1 + KNEE * excess), LEAST_KNEE), np.float32)
+
+
+def _farthest_usual(ordered: Floats) -> Floats:
+    """How far from the centre lies the farthest value that occurs more than once."""
+    distances = np.abs(ordered[:, 1:] - ordered[:, ordered.shape[1] // 2, None])
+    return np.asarray((distances * (ordered[:, 1:] == ordered[:, :-1])).max(axis=1))
 
 
 def _step(ordered: Floats, centre: Floats) -> Floats:

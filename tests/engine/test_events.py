@@ -1,0 +1,94 @@
+"""Incidents, and the events that tell of them."""
+
+import json
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from jsonschema import Draft202012Validator
+
+from streamer.engine.incidents import CALM, Tracker
+from streamer.events import Event, KafkaSource
+from tests.support.engine import batch, engine, noise, run
+
+DOCS = Path(__file__).parents[2] / "docs"
+SCHEMA = json.loads((DOCS / "event.schema.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def events():
+    values = 50 + noise(1200)
+    values[1000:1060, 2] += 10
+    values[1020, 2] += 100
+    return run(values, times=1.7e9 + np.arange(1200)).events
+
+
+def steps(scores, start=0, tracker=None):
+    found = (tracker or Tracker()).scan(np.array(scores), start, 1.0)
+    return [(start + step.index_, step.type) for step in found]
+
+
+def test_an_incident_opens_worsens_and_recovers(events):
+    assert [event.type for event in events] == [
+        "opened",
+        *["updated"] * (len(events) - 2),
+        "resolved",
+    ]
+    assert len({event.incident for event in events}) == 1
+    assert len({event.id for event in events}) == len(events)
+    last = events[-1]
+    assert (last.reason, last.records, last.source.row) == ("recovered", 60, 1059 + CALM)
+    assert last.time == "2023-11-14T22:31:47.000Z"
+
+
+def test_an_event_explains_the_peak(events):
+    first = events[-1].features[0]
+    assert first.name == "f2"
+    assert (first.observed, first.expected) == pytest.approx((160, 50), abs=5)
+    assert first.share > 0.9
+
+
+def test_events_and_the_manual_follow_the_published_schema(events):
+    validator = Draft202012Validator(SCHEMA)
+    from_kafka = msgspec.structs.replace(events[0], source=KafkaSource("sensors", 0, 7), time=None)
+    for event in [*events, from_kafka]:
+        validator.validate(json.loads(msgspec.json.encode(event)))
+    assert set(SCHEMA["properties"]) == set(Event.__struct_fields__)
+    validator.validate(json.loads((DOCS / "events.md").read_text().split("```")[1][4:]))
+
+
+def test_every_anomalous_record_can_be_told_of():
+    values = noise(1000)
+    values[[600, 601, 900], 1] = 20
+    output = engine(4, explain_all=True).process(batch(values))
+    rows = [anomaly.source.row for anomaly in output.anomalies]
+    assert rows == np.flatnonzero(output.scores > 1).tolist()
+    assert {600, 601, 900} <= set(rows)
+
+
+def test_an_incident_takes_a_short_run_or_one_record_far_out():
+    assert steps([0, 2, 2, 0, 2, 0, 0, 0, 2]) == []
+    assert steps([0, 2, 2, 0, 2, 0, 2]) == [(6, "opened")]
+    assert steps([0, 4] + [0] * CALM) == [(1, "opened"), (1 + CALM, "resolved")]
+
+
+def test_a_least_score_raises_the_bar():
+    values = noise(1000)
+    values[900:920, 0] += 7
+    peak = run(values).events[-1].score
+    assert not run(values, incidents={"min_score": peak + 0.1}).events
+
+
+@given(
+    st.lists(st.tuples(st.sampled_from([0.2, 1.5, 4.0, 50.0]), st.integers(1, 60)), max_size=12),
+    st.integers(0, 700),
+)
+def test_steps_come_in_order_wherever_the_scores_are_cut(runs, cut):
+    scores = [score for score, length in runs for _ in range(length)] + [0.0] * CALM
+    tracker, cut, whole = Tracker(), min(cut, len(scores)), steps(scores)
+    assert steps(scores[:cut], 0, tracker) + steps(scores[cut:], cut, tracker) == whole
+    ends = [kind for _, kind in whole if kind != "updated"]
+    assert ends == ["opened", "resolved"] * (len(ends) // 2)

@@ -1,0 +1,78 @@
+"""Verdicts on incidents, and what is known before the first record."""
+
+import numpy as np
+
+from streamer.events import Feedback
+from streamer.records import Priors
+from tests.support.engine import Feed, batch, engine, noise, run
+
+
+def judge(feed, verdict):
+    assert feed.engine.feedback(Feedback(feed.events[-1].incident, verdict))
+
+
+def with_burst(seed, size=12.0, records=1500, feature=0):
+    values = noise(records, 4, seed=seed)
+    values[-200:-150, feature] += size
+    return values
+
+
+def test_a_nightly_job_marked_normal_stays_quiet_after_it_has_left_the_window():
+    feed = run(with_burst(0))
+    judge(feed, "normal")
+    feed.send(with_burst(1, records=22_000))
+    assert feed.flagged[-200:-150].mean() < 0.1
+    assert max(feed.opened_at) < 1500
+    assert feed.send(with_burst(2, feature=1)).flagged[-200:-150].all()
+
+
+def test_a_fault_marked_real_scores_higher_when_it_returns():
+    plain, marked = run(with_burst(0, 6)), run(with_burst(0, 6))
+    judge(marked, "real")
+    before, after = (f.send(with_burst(1, 3)).scores[-200:-150].mean() for f in (plain, marked))
+    assert after > 1.2 * before
+    assert marked.flagged[1500:-200].mean() < 0.005
+
+
+def test_an_open_incident_marked_real_never_becomes_normal():
+    values = noise(8000)
+    values[1000:, 0] += 20
+    feed = run(values[:1200])
+    judge(feed, "real")
+    assert feed.send(values[1200:]).flagged[1000:].all()
+
+
+def test_a_verdict_shows_in_the_status_survives_a_restart_and_can_be_changed():
+    feed = run(with_burst(0))
+    judge(feed, "real")
+    restarted = engine(4)
+    restarted.load(feed.engine.dump())
+    feed.engine = restarted
+    (status,) = restarted.status()
+    assert (status.feedback_real, status.feedback_normal) == (1, 0)
+    judge(feed.send(noise(300, seed=1)), "normal")
+    (status,) = restarted.status()
+    assert (status.feedback_real, status.feedback_normal) == (0, 1)
+    assert feed.send(with_burst(2)).flagged[-200:-150].mean() < 0.1
+
+
+def test_an_unknown_incident_is_refused():
+    assert not run(with_burst(0)).engine.feedback(Feedback("nothing", "real"))
+
+
+def test_history_takes_the_place_of_the_warm_up():
+    values = noise(100, seed=1)
+    values[5, 2] = 20
+    feed = Feed(engine(4, Priors(history=batch(noise(600))))).send(values)
+    assert not np.isnan(feed.scores).any()
+    assert feed.opened_at == [5]
+
+
+def test_known_faults_score_higher_even_with_gaps_in_their_file():
+    faults = noise(64, seed=1) + np.array([4, 0, 0, 0])
+    faults[:3, 1] = faults[:, 2] = np.nan
+    before, after = (
+        Feed(engine(4, priors)).send(with_burst(0, 3)).scores[-200:-150].mean()
+        for priors in (None, Priors(faults=batch(faults)))
+    )
+    assert after > 1.2 * before

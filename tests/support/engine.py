@@ -1,0 +1,68 @@
+"""The engine on arrays, and streams to feed it."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy.signal import lfilter
+
+from streamer.engine import Engine
+from streamer.events import FileSource
+from streamer.records import Batch, Feature
+from streamer.settings.detection import DetectionSettings
+
+
+def noise(n, d=4, autocorrelation=0.0, seed=0):
+    """Gaussian rows of unit variance."""
+    white = np.random.default_rng(seed).normal(size=(n + 200, d))
+    return lfilter([np.sqrt(1 - autocorrelation**2)], [1, -autocorrelation], white, axis=0)[200:]
+
+
+def batch(values, start=0, times=None, keys=None, texts=None):
+    n = len(values)
+    names, index = np.unique([""] * n if keys is None else keys, return_inverse=True)
+    times = np.full(n, np.nan) if times is None else np.asarray(times, float)
+    offsets = np.arange(start, start + n)
+    return Batch(
+        np.array(values, float), times, offsets, 0 * offsets, index, names.tolist(), texts or {}
+    )
+
+
+def engine(features, priors=None, explain_all=False, **settings):
+    """`features` may be their number: they are then called f0, f1 and so on."""
+    if isinstance(features, int):
+        features = [Feature(f"f{i}") for i in range(features)]
+    origin = FileSource("rows", 0)
+    return Engine(DetectionSettings(**settings), features, origin, priors, explain_all)
+
+
+@dataclass
+class Feed:
+    """An engine, and all that it has put out."""
+
+    engine: Engine
+    scores: np.ndarray = field(default_factory=lambda: np.empty(0))
+    events: list = field(default_factory=list)
+    refits: list = field(default_factory=list)
+
+    def send(self, values, **columns):
+        output = self.engine.process(batch(values, len(self.scores), **columns))
+        self.refits += [len(self.scores) + row for row in output.refits]
+        self.scores = np.append(self.scores, output.scores)
+        self.events += output.events
+        return self
+
+    @property
+    def flagged(self):
+        return self.scores > 1
+
+    def of_type(self, kind):
+        return [event for event in self.events if event.type == kind]
+
+    @property
+    def opened_at(self):
+        return [event.source.row for event in self.of_type("opened")]
+
+
+def run(values, features=None, times=None, keys=None, texts=None, **settings):
+    feed = Feed(engine(features or np.shape(values)[1], **settings))
+    return feed.send(values, times=times, keys=keys, texts=texts)
