@@ -19,6 +19,8 @@ services:
       KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR: 1
       KAFKA_TRANSACTION_STATE_LOG_MIN_ISR: 1
       KAFKA_GROUP_INITIAL_REBALANCE_DELAY_MS: 0
+      # See "A hanging transaction" in docs/guarantees.md.
+      KAFKA_CONTROLLED_SHUTDOWN_ENABLE: "false"
     healthcheck:
       test: /opt/kafka/bin/kafka-topics.sh --bootstrap-server kafka:19092 --list
       interval: 20s

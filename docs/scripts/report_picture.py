@@ -1,4 +1,4 @@
-"""Make docs/report.png: the report on two days of a simulated pump with three faults.
+"""Make docs/report.png: the report on two days of a simulated pump with five faults.
 
 python -m docs.scripts.report_picture    (needs chromium)
 """
@@ -35,8 +35,10 @@ def write_pump(path: Path) -> None:
     }
     fault = np.zeros(ROWS, dtype=int)
     for start, length, changes in [
+        (3_100, 60, {"pressure": -0.45}),
         (5_200, 90, {"flow": -2.2}),
         (9_700, 25, {"voltage": -14, "current": 0.5}),
+        (11_800, 45, {"current": 1.1}),
         (13_900, 160, {"vibration": 0.9, "bearing_temperature": 3.5}),
     ]:
         fault[start : start + length] = 1
