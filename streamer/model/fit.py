@@ -15,7 +15,7 @@ from streamer.model.timeview import Bounds, Innovation, combine
 from streamer.model.view import Training, fit_view
 
 _NEVER_STUCK = 255
-_LEAST_INNOVATION = 0.1
+_LEAST_INNOVATION = 0.06
 """Of a feature's spread: a very smooth feature may still move a little faster than it has."""
 
 
@@ -64,6 +64,7 @@ def fit_model(
 
 def _training(scaling: Scaling, values: list[Floats], flat: float, wander: float) -> Training:
     window, approved, novel = (scaling.apply(rows) for rows in values)
+    novel[np.isnan(novel)] = 0  # A file of known faults may lack a feature.
     ridge = room.RIDGE + room.for_few_rows(window) + flat * room.for_flat(window)
     if wander:
         ridge += wander * room.for_wander(window)

@@ -179,10 +179,10 @@ def test_a_daily_cycle_is_quiet_from_the_second_day():
     minutes = np.arange(6 * 1440)
     values = noise(len(minutes), 4, 0.5)
     values[:, :2] += 10 * np.sin(2 * np.pi * minutes / 1440)[:, None]
-    values[-30:, 0] += 30
+    values[-30:, 0] += 15
     result = run(values, times=60.0 * minutes)
     assert result.flagged[2 * 1440 : -30].mean() < 0.005
-    assert result.flagged[-25:].all()
+    assert len(values) - 30 <= result.opened_at[-1] < len(values) - 20
 
 
 def test_more_features_than_rows():

@@ -28,9 +28,9 @@ def test_a_failed_refit_leaves_the_last_model():
 def test_drift_brings_a_refit_forward():
     steady, times = noise(40_000, 8), 0.001 * np.arange(40_000)
     drifting = steady.copy()
-    drifting[31_000:] *= 1.25
+    drifting[34_000:] *= 1.25
     refits = [run(values, times=times).refits for values in (steady, drifting)]
-    before, after = (sum(31_000 < row < 38_000 for row in rows) for rows in refits)
+    before, after = (sum(34_000 < row < 39_000 for row in rows) for rows in refits)
     assert after > before
 
 
