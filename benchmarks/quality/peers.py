@@ -1,7 +1,7 @@
 """Other detectors under the same protocol: train on the warm-up, then score before learning.
 
 None has a calibrated threshold, so each gets the 99.9th percentile of its own scores on the second
-half of the warm-up, having learned from the first. Its flags then pass the product's incident rules.
+half of the warm-up, having learned from the first. Its flags go through our incident rules.
 """
 
 from functools import partial

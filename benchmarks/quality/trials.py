@@ -43,7 +43,7 @@ def tennessee_eastman(folder: Path, streams: list[Labelled], recipe=None) -> flo
 
 
 def blame(folder: Path, streams: list[Labelled], runs: list[Run]) -> tuple[int, int, float, float]:
-    """Incidents listed and detected; how often the first event names a blamed feature; by chance."""
+    """Incidents listed and detected; how often the first feature named is blamed; by chance."""
     by_file = {stream.file: (stream, run) for stream, run in zip(streams, runs, strict=True)}
     listed, right, chance = [cause for cause in causes(folder) if cause[0] in by_file], [], []
     for file, rows, blamed in listed:
@@ -63,7 +63,10 @@ def feedback(streams: list[Labelled], runs: list[Run], recipe=None) -> dict[str,
         if len(set(stream.labels[cut:])) == 2:
             marked = detector.run(stream, recipe, (cut, Feedback(real[0].incident, "real")))
             families.setdefault(stream.family, []).append(
-                [average_precision_score(stream.labels[cut:], r.scores[cut:]) for r in (run, marked)]
+                [
+                    average_precision_score(stream.labels[cut:], r.scores[cut:])
+                    for r in (run, marked)
+                ]
             )
     means = {family: np.mean(pairs, axis=0) for family, pairs in families.items()}
     return means | {"mean": np.mean(list(means.values()), axis=0)}

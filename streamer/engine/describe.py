@@ -46,12 +46,11 @@ def contributions(
     model: Model, row: Rows, columns: Columns, texts: Mapping[float, str]
 ) -> list[Contribution]:
     """The main features of one row, largest share first."""
-    shares, usual = explain(model, row)
+    shares, usual = explain(model, row, MOST_FEATURES)
     observed, expected = columns.expand(row.values[0]), columns.expand(usual)
-    main = np.argsort(-shares, kind="stable")[:MOST_FEATURES]
     result = []
-    for i in main[: max(1, np.count_nonzero(shares[main] >= LEAST_SHARE))]:
-        feature, share = columns.features[i], round(float(shares[i]), 3)
+    for i, exact in [pair for pair in shares if pair[1] >= LEAST_SHARE] or shares[:1]:
+        feature, share = columns.features[i], round(exact, 3)
         if feature.kind == "category":
             seen, normal = texts.get(observed[i], ""), texts.get(expected[i])
             result.append(Contribution(feature.name, seen, normal, share))

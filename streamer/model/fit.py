@@ -15,6 +15,7 @@ from streamer.model.timeview import Bounds, Innovation, combine
 from streamer.model.view import Training, fit_view
 
 _NEVER_STUCK = 255
+_ODD = np.uint64(0xBF58476D1CE4E5B9)
 _LEAST_INNOVATION = 0.06
 """Of a feature's spread: a very smooth feature may still move a little faster than it has."""
 
@@ -43,7 +44,8 @@ def fit_model(
     if timed or not recipe.soft_tails:
         scaling = scaling.evenly()
 
-    training = _training(scaling, values, recipe.flat_room, recipe.wander_room)
+    pool = _pool(window.positions, recipe.pool)
+    training = _training(scaling, values, pool, recipe.flat_room, recipe.wander_room)
     level = fit_view(training, previous.level if previous else None, spec, seed)
     held_out, time = [level.held_out], None
     if timed:
@@ -51,24 +53,41 @@ def fit_model(
         scaling = Scaling.fit(values[0], _LEAST_INNOVATION * scaling.spread).evenly()
         scaling = scaling.tolerating(tolerance * innovation.gain)
         earlier = previous.time[1] if previous and previous.time else None
-        fit = fit_view(_training(scaling, values, recipe.flat_room, 0), earlier, spec, seed)
+        fit = fit_view(_training(scaling, values, pool, recipe.flat_room, 0), earlier, spec, seed)
         held_out, time = [*held_out, fit.held_out], (innovation, fit.view)
 
     raw, _ = combine(held_out, recipe.persistence, 0.0)
-    margin = recipe.margin if timed else 1.0
+    margin = 1 + (recipe.margin * _unseen(training.window, innovation) if timed else 0)
     calibration = Calibration.fit(raw, spec.false_alarm_rate, recipe.heaviest_tail, margin)
     patience = _patience(normal.repeats, recipe.stuck)
     model = Model(rarities, bounds, patience, level.view, time, recipe.persistence, calibration)
     return Fitted(model, level.iterations)
 
 
-def _training(scaling: Scaling, values: list[Floats], flat: float, wander: float) -> Training:
+def _training(
+    scaling: Scaling, values: list[Floats], pool: Ints, flat: float, wander: float
+) -> Training:
     window, approved, novel = (scaling.apply(rows) for rows in values)
     novel[np.isnan(novel)] = 0  # A file of known faults may lack a feature.
     ridge = room.RIDGE + room.for_few_rows(window) + flat * room.for_flat(window)
     if wander:
         ridge += wander * room.for_wander(window)
-    return Training(scaling, window, approved, novel, ridge.astype(np.float64))
+    return Training(scaling, window, pool, approved, novel, ridge.astype(np.float64))
+
+
+def _unseen(scaled: Floats, innovation: Innovation) -> float:
+    """How much of a stream's future its window fails to show: 1 if it wanders.
+
+    One that only moves slowly gets no room for wandering, and so may need more.
+    """
+    wandering, slow = room.unsteadiness(scaled), 4 * float(np.median(innovation.phi)) ** 20
+    return wandering + (1 - wandering) * slow
+
+
+def _pool(positions: Ints, size: int) -> Ints:
+    """Rows picked by a hash of their positions, so that a refit keeps most of the last pool."""
+    mixed = positions.astype(np.uint64) * _ODD
+    return np.argsort((mixed ^ (mixed >> np.uint64(29))) * _ODD, kind="stable")[:size]
 
 
 def _tolerance(scaling: Scaling, spec: Spec) -> Floats:

@@ -28,8 +28,8 @@ class Recipe:
     """The weight of the recent scores' average in a score."""
     heaviest_tail: float = 0.4
     """The largest shape that the calibration gives the scores' Pareto tail."""
-    margin: float = 1.2
-    """On the threshold of an autocorrelated stream, whose window shows less than its future."""
+    margin: float = 0.2
+    """Added to the threshold of a wandering stream, whose window shows less than its future."""
     stuck: bool = True
     hold_back: bool = True
     """Whether anomalous rows and departures are kept out of the window."""

@@ -1,4 +1,4 @@
-"""FEND-RCC's lambda for each feature: noise that it is assumed to have beyond what was seen."""
+"""Noise that a feature is assumed to have beyond what was seen: FEND-RCC's lambda for it."""
 
 import numpy as np
 
@@ -6,6 +6,7 @@ from streamer.model.arrays import Floats
 
 RIDGE = 0.02
 _PARTS = 4
+_WANDERING = 0.05
 
 
 def for_few_rows(scaled: Floats) -> float:
@@ -20,6 +21,17 @@ def for_flat(scaled: Floats) -> Floats:
 
 def for_wander(scaled: Floats) -> Floats:
     """The variance between the window's quarters, where that is most of a feature's variance."""
+    between, share = _between_quarters(scaled)
+    return np.asarray(between * np.square(share))
+
+
+def unsteadiness(scaled: Floats) -> float:
+    """From 0 for a window whose quarters are alike to 1 for one in which a feature wanders."""
+    return min(float(_between_quarters(scaled)[1].max()) / _WANDERING, 1.0)
+
+
+def _between_quarters(scaled: Floats) -> tuple[Floats, Floats]:
+    """Each feature's variance between the quarters, and its share of all the variance."""
     length = len(scaled) // _PARTS
     between = scaled[: length * _PARTS].reshape(_PARTS, length, -1).mean(axis=1).var(axis=0)
-    return np.asarray(between * np.square(between / np.maximum(scaled.var(axis=0), 1e-6)))
+    return between, between / np.maximum(scaled.var(axis=0), 1e-6)

@@ -45,6 +45,8 @@ class Training:
 
     scaling: Scaling
     window: Floats
+    pool: Ints
+    """The window's rows that the members draw from."""
     approved: Floats
     """Rows that an operator marked normal. All of them join the bag's pool."""
     novel: Floats
@@ -77,12 +79,12 @@ def fit_view(training: Training, previous: View | None, spec: Spec, seed: int) -
 
     basis = finish(point.basis)
     random = np.random.default_rng(seed)
-    pool = np.concatenate([random.permutation(n)[: recipe.pool], np.arange(n, len(normal))])
+    pool = np.concatenate([training.pool, np.arange(n, len(normal))])
     projected = normal[pool] @ basis
     # A window of equal rows has no distances: it gets a third of a deviation.
     least = 0.1 * float(np.square(point.basis if recipe.project else basis).sum(axis=1).min())
     sharpness = min(recipe.sharpness, basis.shape[1])
-    gamma = sharpness / max(median_squared_distance(projected[: min(n, recipe.pool)]), least)
+    gamma = sharpness / max(median_squared_distance(projected[: len(training.pool)]), least)
     draws = random.integers(len(pool), size=(recipe.members, recipe.draw))
     weights = pooled_weights(projected, draws, recipe.nu, gamma)
     used = weights > 0

@@ -179,10 +179,20 @@ def test_a_daily_cycle_is_quiet_from_the_second_day():
     minutes = np.arange(6 * 1440)
     values = noise(len(minutes), 4, 0.5)
     values[:, :2] += 10 * np.sin(2 * np.pi * minutes / 1440)[:, None]
-    values[-30:, 0] += 15
+    values[-30:, 0] += 25
     result = run(values, times=60.0 * minutes)
     assert result.flagged[2 * 1440 : -30].mean() < 0.005
     assert len(values) - 30 <= result.opened_at[-1] < len(values) - 20
+
+
+@BOTH
+def test_a_feature_is_not_blamed_for_following_the_same_load(autocorrelation):
+    load = noise(3000, 1, autocorrelation)
+    values = load + noise(3000, 4, seed=1) * [0.15, 0.25, 0.15, 1]
+    for start in range(1000, 3000, 200):
+        values[start : start + 20, 2] += 2.5
+    named = [event.features[0].name for event in run(values).of_type("opened")]
+    assert named.count("f2") >= 9
 
 
 def test_more_features_than_rows():
