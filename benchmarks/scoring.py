@@ -1,6 +1,7 @@
 """The model's cost beside scikit-learn's, at 32 features: `python -m benchmarks.scoring`."""
 
 import time
+import tracemalloc
 from dataclasses import replace
 
 import numpy as np
@@ -38,10 +39,14 @@ def steady(autocorrelation: float) -> np.ndarray:
     return lfilter([1], [1, -autocorrelation], noise, axis=0)
 
 
+def new_engine() -> Engine:
+    features = [Feature(f"f{i}") for i in range(FEATURES)]
+    return Engine(DetectionSettings(), features, FileSource("", 0))
+
+
 def refits_of(values: np.ndarray) -> list[Refit]:
     """Those that the engine asks for once its window is full."""
-    features = [Feature(f"f{i}") for i in range(FEATURES)]
-    engine, refits = Engine(DetectionSettings(), features, FileSource("", 0)), []
+    engine, refits = new_engine(), []
     engine.push(batch(values))
     while not engine.advance():
         for refit in engine.take_refits():
@@ -83,9 +88,24 @@ def refitting(name: str, autocorrelation: float) -> str:
     )
 
 
+def memory(name: str, autocorrelation: float) -> str:
+    """Of a key that is past 65,536 records, from where most rows wait to be admitted."""
+    values, sizes = np.vstack([steady(autocorrelation)] * 2), []
+    tracemalloc.start()
+    engine = new_engine()
+    for start in range(0, len(values), 100):
+        times = 10.0 * np.arange(start, start + 100)
+        engine.process(replace(batch(values[start : start + 100], start), times=times))
+        sizes.append(tracemalloc.get_traced_memory()[0])
+    tracemalloc.stop()
+    megabytes = np.mean(sizes[-100:]) / 1e6
+    return f"| memory of a key with a full window, {name} | {megabytes:.2f} MB | | |"
+
+
 if __name__ == "__main__":
     with threadpool_limits(1):
         print("| | streamer | beside | ratio |\n| --- | --- | --- | --- |")
         print(scoring())
-        print(refitting("independent rows", 0.0))
-        print(refitting("autocorrelated rows", 0.9))
+        for measure in (refitting, memory):
+            print(measure("independent rows", 0.0))
+            print(measure("autocorrelated rows", 0.9))

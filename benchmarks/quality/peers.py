@@ -37,7 +37,10 @@ def _random_cut_forest(stream):
 
     options = {"shingle_size": 1, "num_trees": 30, "sample_size": 256, "random_seed": 0}
     forest, scores = RandomCutForest({"dimensions": len(stream.names), **options}), []
-    for row in stream.values.tolist():
+    # Its cuts favour wide features, so they are standardised on the warm-up.
+    for row in (
+        StandardScaler().fit(stream.values[: stream.warmup]).transform(stream.values).tolist()
+    ):
         scores.append(forest.score(row))
         forest.update(row)
     return np.array(scores)

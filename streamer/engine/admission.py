@@ -10,6 +10,8 @@ import numpy as np
 from streamer.model.arrays import Floats, Mask, Rows
 
 BLOCK = 16
+_MOST_PARTS = 32
+"""A part of one record is mostly the arrays' overhead, so many are joined."""
 
 
 class Scored(msgspec.Struct, frozen=True):
@@ -37,6 +39,11 @@ class Admission(msgspec.Struct):
 
     waiting: list[Scored] = []
     after_hot: bool = False
+
+    def add(self, scored: Scored) -> None:
+        self.waiting.append(scored)
+        if len(self.waiting) > _MOST_PARTS:
+            self.waiting = [Scored.join(self.waiting)]
 
     def review(self) -> tuple[Scored, Mask]:
         """Release all blocks but the last, with a mask of the rows in a departure."""

@@ -95,9 +95,7 @@ class Learner:
         trend, now.trend = moving_average(model.bounds.clip(values), now.trend)
         rows = Rows(values, trend, repeats, np.arange(start, now.seen))
         scores, now.unease = model.score(rows, now.unease)
-        now.admission.waiting.append(
-            Scored(rows, scores, scores > model.calibration.elevated, times)
-        )
+        now.admission.add(Scored(rows, scores, scores > model.calibration.elevated, times))
         return rows, scores
 
     def peek(self, raw: Floats, times: Floats, model: Model | None) -> Floats:

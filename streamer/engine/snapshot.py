@@ -12,6 +12,7 @@ from streamer.engine.feedback import Casebook
 from streamer.engine.learner import Context, Learner, Progress
 from streamer.engine.reporter import Watch
 from streamer.engine.stream import Stream
+from streamer.engine.window import compact
 from streamer.model.arrays import Rows
 from streamer.model.model import Model
 
@@ -46,7 +47,7 @@ class Snapshots:
             learner.model = decode(own["model"], Model) if progress.version else None
             for kind, data in own.items():
                 if kind.startswith(_SEGMENT):
-                    learner.segments[int(kind.removeprefix(_SEGMENT))] = decode(data, Rows)
+                    learner.segments[int(kind.removeprefix(_SEGMENT))] = compact(decode(data, Rows))
             casebook = decode(own["cases"], Casebook) if "cases" in own else None
             stream = Stream(learner, watch, casebook)
             self._remember(owner, stream)

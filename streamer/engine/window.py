@@ -1,6 +1,7 @@
 """The sliding window of normal rows: a ring of sealed segments, and the one being filled."""
 
 import msgspec
+import numpy as np
 
 from streamer.engine.sample import Sample
 from streamer.model.arrays import Rows
@@ -33,9 +34,15 @@ class Period(msgspec.Struct):
         )
 
 
+def compact(rows: Rows) -> Rows:
+    """A fit needs only each feature's longest repeat, which all rows can share in memory."""
+    longest = np.broadcast_to(rows.repeats.max(axis=0), rows.repeats.shape)
+    return msgspec.structs.replace(rows, repeats=longest)
+
+
 def store(segments: dict[int, Rows], period: Period) -> None:
     """Put a period's sample into the ring. A period that admitted nothing evicts nothing."""
     if period.sample.rows:
-        segments[period.start] = period.sample.rows
+        segments[period.start] = compact(period.sample.rows)
     while len(segments) > SEGMENTS:
         del segments[min(segments)]

@@ -31,7 +31,7 @@ class Scaling(msgspec.Struct, frozen=True):
         """The median, and the 1-99% winsorised deviation or `floor`, whichever is larger.
 
         A quantised feature gets at least half a step. A mostly constant one gets a quarter of its
-        plain deviation, and most of the way to its farthest usual value. A lone outlier moves none.
+        plain deviation, and half the way to its farthest usual value. A lone outlier moves none.
         """
         n = len(rows)
         ordered = np.array(rows.T, order="C")
@@ -42,7 +42,7 @@ class Scaling(msgspec.Struct, frozen=True):
         spread = np.maximum(_winsorised_deviation(offsets, n // 100), sparse)
         spread = np.where(spread > 0, np.maximum(spread, _step(ordered, centre) / 2), 0)
         if (flat := ordered[:, n // 10] == ordered[:, -1 - n // 10]).any():
-            spread[flat] = np.maximum(spread[flat], _farthest_usual(ordered[flat]) * 0.75)
+            spread[flat] = np.maximum(spread[flat], _farthest_usual(ordered[flat]) / 2)
         if floor is None:
             floor = np.where(spread > 0, 0, FLAT_SPREAD * np.where(centre, np.abs(centre), 1))
         spread = np.maximum(spread, np.maximum(floor, 1e-6 * np.abs(centre) + 1e-30))
