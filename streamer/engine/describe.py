@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 
 import msgspec
-import numpy as np
 
 from streamer.engine.prepare import Columns
 from streamer.events import Contribution, KafkaSource, Source
