@@ -7,16 +7,15 @@ import numpy as np
 
 from streamer.engine import codec
 from streamer.engine.epochs import Epochs
-from streamer.engine.learner import Context, Learner
+from streamer.engine.keys import Keys
+from streamer.engine.learner import Context
 from streamer.engine.prepare import Columns
-from streamer.engine.priors import by_key, fault_rows
 from streamer.engine.refit import Refit
 from streamer.engine.snapshot import Snapshots
 from streamer.engine.status import StreamStatus
-from streamer.engine.stream import Stream
 from streamer.engine.work import Work
 from streamer.events import Anomaly, Event, Feedback, Source
-from streamer.model.arrays import Floats, Ints
+from streamer.model.arrays import Floats
 from streamer.model.fit import Fitted
 from streamer.model.recipe import Recipe, Spec
 from streamer.records import Batch, Feature, Priors
@@ -65,19 +64,9 @@ class Engine:
         )
         self._context = Context(settings, columns, spec)
         self._origin, self._explain_all = origin, explain_all
-        priors = priors or Priors()
-        self._history = priors.history
-        self._history_rows = dict(by_key(priors.history)) if priors.history else {}
-        self._faults = (
-            {key: fault_rows(priors.faults, which, columns) for key, which in by_key(priors.faults)}
-            if priors.faults
-            else {}
-        )
-        self._streams: dict[str | None, Stream] = {}
-        self._epochs = Epochs()
-        self._snapshots = Snapshots()
-        self._changed: set[str | None] = set()
         self._refits: list[Refit] = []
+        self._keys = Keys(self._context, priors or Priors(), self._refits.append)
+        self._streams, self._snapshots = self._keys.streams, Snapshots()
         self._running: Generator[None, None, Output] | None = None
 
     @property
@@ -130,14 +119,14 @@ class Engine:
         """Apply a verdict. False if no stream here remembers the incident."""
         for key, stream in self._streams.items():
             if stream.judge(feedback):
-                self._changed.add(key)
+                self._keys.changed.add(key)
                 return True
         return False
 
     def resolve_idle(self) -> list[Event]:
         """End all open incidents, for a driver whose whole input has gone silent."""
         keys = sorted((k for k, stream in self._streams.items() if stream.watch.incident), key=repr)
-        self._changed.update(keys)
+        self._keys.changed.update(keys)
         return [
             event
             for key in keys
@@ -150,19 +139,19 @@ class Engine:
     def dump(self) -> dict[str, bytes | None]:
         """The parts of the state that have changed since the last dump; None for a deleted one."""
         assert not self.busy
-        parts: dict[str, bytes | None] = {_EPOCHS: codec.encode(self._epochs)}
-        for key in self._changed:
+        parts: dict[str, bytes | None] = {_EPOCHS: codec.encode(self._keys.epochs)}
+        for key in self._keys.changed:
             parts.update(self._snapshots.changes(key, self._streams.get(key)))
-        self._changed = set()
+        self._keys.changed = set()
         return parts
 
     def load(self, parts: Mapping[str, bytes]) -> None:
         """Go on from stored parts. Refits that were under way are requested again."""
         if _EPOCHS in parts:
-            self._epochs = codec.decode(parts[_EPOCHS], Epochs)
+            self._keys.epochs = codec.decode(parts[_EPOCHS], Epochs)
         own = {name: data for name, data in parts.items() if name != _EPOCHS}
         for stream in self._snapshots.restore(own, self._context):
-            self._adopt(stream)
+            self._keys.adopt(stream)
             if stream.learner.progress.requested_at is not None:
                 stream.request()
 
@@ -171,14 +160,14 @@ class Engine:
         start = shared = evicted = 0
         while start < len(batch):
             times = batch.times[start : start + 65536]
-            count, ended = self._epochs.consume(times, self._context.settings.keys.idle_after)
-            jobs = self._route(batch, start, start + count)
+            count, ended = self._keys.epochs.consume(times, self._context.settings.keys.idle_after)
+            jobs = self._keys.route(batch, start, start + count)
             shared += sum(len(which) for stream, which in jobs if stream.learner.key is None)
             while jobs := [(s, left) for s, which in jobs if len(left := s.feed(work, which))]:
                 yield
             start += count
             if ended:
-                evicted += self._sweep(work, start - 1)
+                evicted += self._keys.sweep(work, start - 1)
         return Output(
             work.scores,
             [event for _, event in sorted(work.events, key=lambda pair: pair[0])],
@@ -188,59 +177,3 @@ class Engine:
             evicted,
             sorted(work.refits),
         )
-
-    def _route(self, batch: Batch, start: int, stop: int) -> list[tuple[Stream, Ints]]:
-        """Each stream with its rows. Keys that find no room go to the shared stream."""
-        groups: list[tuple[str | None, Ints]] = []
-        overflow = []
-        for key, which in by_key(batch, start, stop):
-            if key not in self._streams and not self._full:
-                self._create(key)
-            if key in self._streams:
-                groups.append((key, which))
-            else:
-                overflow.append(which)
-        if overflow:
-            if None not in self._streams:
-                self._create(None)
-            groups.append((None, np.sort(np.concatenate(overflow))))
-        jobs = [(self._streams[key], which) for key, which in groups]
-        for stream, _ in jobs:
-            stream.watch.epoch, stream.watch.heard_at = self._epochs.number, self._epochs.elapsed
-            self._changed.add(stream.learner.key)
-        return jobs
-
-    @property
-    def _full(self) -> bool:
-        return len(self._streams) - (None in self._streams) >= self._context.settings.keys.limit
-
-    def _create(self, key: str | None) -> None:
-        stream = self._adopt(Stream(Learner(key, self._context)))
-        which = self._history_rows.get(key or "", self._history_rows.get(""))
-        if self._history and which is not None:
-            stream.preload(self._history, which)
-
-    def _adopt(self, stream: Stream) -> Stream:
-        key = stream.learner.key
-        stream.faults = [self._faults[k] for k in sorted({"", key or ""}) if k in self._faults]
-        stream.submit = self._refits.append
-        self._streams[key] = stream
-        return stream
-
-    def _sweep(self, work: Work, row: int) -> int:
-        """End an epoch: resolve the incidents of idle keys, and evict some. Returns how many."""
-        epochs, full, before = self._epochs, self._full, len(self._streams)
-        idle = [key for key, stream in self._streams.items() if stream.watch.epoch < epochs.number]
-        for key in sorted(idle, key=repr):
-            stream = self._streams[key]
-            if events := stream.reporter.resolve_idle(self._origin):
-                work.events += [(row, event) for event in events]
-                self._changed.add(key)
-            if (
-                full
-                or epochs.elapsed - stream.watch.heard_at > self._context.settings.keys.forget_after
-            ):
-                del self._streams[key]
-                self._changed.add(key)
-        epochs.number, epochs.streams = epochs.number + 1, len(self._streams)
-        return before - len(self._streams)
