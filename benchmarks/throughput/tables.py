@@ -41,20 +41,22 @@ def rates(bench: Bench) -> str:
 
 
 def keys(bench: Bench) -> str:
+    """Memory a key is what the last 90% of the keys add."""
     one, rows = bench["json-python"], []
+    added = bench["many-keys"].resident_bytes - bench["tenth-of-keys"].resident_bytes
+    each = added / (bench.keys - bench.keys // 10)
     for count, name in (
         (1, "json-python"),
         (bench.keys // 10, "tenth-of-keys"),
         (bench.keys, "many-keys"),
     ):
         result = bench[name]
-        each = (result.resident_bytes - one.resident_bytes) / max(count - 1, 1)
         rows.append(
             [
                 f"{count:,}",
                 f"{result.rate:,.0f}",
                 f"{result.rate / one.rate:.0%}",
-                f"{each / 1e6:.2f}" if count > 1 else "",
+                f"{each / 1e6:.2f}" if count == bench.keys else "",
                 f"{result.refits:,}",
             ]
         )

@@ -25,12 +25,12 @@ class Period(msgspec.Struct):
         """Whether it has at least `least` records and has lasted as long as a segment does.
 
         That is a sixteenth of `span` in event time and SEGMENT_RECORDS, or while the stream is
-        young half as many records as came before.
+        young as many records as came before.
         """
         records = position - self.start
         lasted = clock is None or clock - self.began >= span / SEGMENTS
         return records >= least and (
-            2 * records >= self.start or (lasted and records >= SEGMENT_RECORDS)
+            records >= self.start or (lasted and records >= SEGMENT_RECORDS)
         )
 
 
