@@ -11,7 +11,7 @@ def explain(model: Model, row: Rows, count: int) -> tuple[list[tuple[int, float]
 
     The support vectors around the row give the expected values. The first feature is the one whose
     move towards its own lowers the score most, the second does most for what is left, and so on.
-    So a feature is not blamed for being correlated with a faulty one.
+    So a feature is seldom blamed for being correlated with a faulty one.
     """
     bases, residuals, expected = [], [], []
     for view, scaled in model.inputs(row):
