@@ -27,11 +27,15 @@ def test_a_nightly_job_marked_normal_stays_quiet_after_it_has_left_the_window():
 
 
 def test_a_fault_marked_real_scores_higher_when_it_returns():
-    plain, marked = run(with_burst(0, 6)), run(with_burst(0, 6))
-    judge(marked, "real")
-    before, after = (f.send(with_burst(1, 3)).scores[-200:-150].mean() for f in (plain, marked))
-    assert after > 1.05 * before
-    assert marked.flagged[1500:-200].mean() < 0.005
+    gains = []
+    for seed in range(0, 20, 2):  # Any refit moves the threshold a little, so one run says little.
+        plain, marked = run(with_burst(seed, 6)), run(with_burst(seed, 6))
+        judge(marked, "real")
+        again = with_burst(seed + 1, 6)
+        before, after = (f.send(again).scores[-200:-150].mean() for f in (plain, marked))
+        gains.append(after / before)
+        assert marked.flagged[1500:-200].mean() < 0.005
+    assert np.mean(gains) > 1.1
 
 
 def test_an_open_incident_marked_real_never_becomes_normal():

@@ -26,12 +26,12 @@ def test_a_failed_refit_leaves_the_last_model():
 
 
 def test_drift_brings_a_refit_forward():
-    steady, times = noise(40_000, 8), 0.001 * np.arange(40_000)
+    steady, times = noise(30_000, 8), 0.001 * np.arange(30_000)
     drifting = steady.copy()
-    drifting[34_000:] *= 1.25
+    drifting[24_000:] *= 1.25
     refits = [run(values, times=times).refits for values in (steady, drifting)]
-    before, after = (sum(34_000 < row < 39_000 for row in rows) for rows in refits)
-    assert after > before
+    before, after = (sum(24_000 < row < 29_000 for row in rows) for rows in refits)
+    assert before == 0 < after
 
 
 def test_the_window_covers_its_span_at_a_high_rate():

@@ -124,6 +124,11 @@ class Broker:
                     time.sleep(0.1)
         finally:
             consumer.close()
+        # A transaction's markers reach its topics one by one, and the offsets' can be the first.
+        with self.admin() as admin:
+            while any(admin.list_transactions(state_filters=["PrepareCommit"]).values()):
+                assert time.monotonic() < deadline, "a transaction is still being committed"
+                time.sleep(0.05)
 
 
 def _key(key):
