@@ -10,6 +10,7 @@ from hypothesis import settings as configure
 from hypothesis import strategies as st
 
 from streamer.decode import file_messages
+from streamer.decode.files.table import TableFormat
 from streamer.decode.formats.base import Format
 from streamer.decode.formats.json import JsonFormat
 from streamer.errors import StreamerError
@@ -138,6 +139,34 @@ def test_a_table_gives_the_same_records_from_its_file_and_through_a_topic(
     for part in ("features", "records", "places", "keys"):
         assert getattr(direct, part) == getattr(sent, part)
     assert direct.reasons.keys() == sent.reasons.keys()
+
+
+plain_numbers = st.floats(allow_nan=False, allow_infinity=False).map(repr) | st.integers().map(str)
+odd_numbers = st.sampled_from(
+    ["", " 1", "+1", ".5", "007", "1,5", "1e999", "9" * 30, "null", "true", '"2"', "1]", "1;2"]
+)
+
+
+@configure(seeded, max_examples=150)
+@given(
+    rows=st.lists(
+        st.tuples(st.sampled_from(["a", "é", "", '"b"']), plain_numbers, plain_numbers, texts)
+        | st.tuples(st.just("a"), plain_numbers, plain_numbers | odd_numbers, st.just("x")),
+        max_size=3,
+    ),
+    delimiter=st.sampled_from(",;\t"),
+)
+def test_the_fast_reader_of_numbers_gives_what_the_general_one_does(rows, delimiter, tmp_path):
+    regular = [("a", *map(str, row.values()), "x") for row in ROWS] * 2
+    lines = map(delimiter.join, [("k", "flow", "heat", "mode"), *regular, *rows])
+    (tmp_path / "rows.csv").write_text("\n".join(lines))
+    given = settings(
+        {"mode": {"kind": "category"}}, key="k", decimal=".", features=["heat", "mode", "flow"]
+    )
+    fast = read(tmp_path / "rows.csv", given)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(TableFormat, "_numeric", lambda *_: None)
+        assert outcome(fast) == outcome(read(tmp_path / "rows.csv", given))
 
 
 @configure(seeded, max_examples=200)

@@ -1,4 +1,4 @@
-"""A table's rows as messages. NumPy's reader takes regular stretches, and `csv` all the others."""
+"""A table's rows as messages. Regular stretches are read whole, and all others by `csv`."""
 
 import csv
 import re
@@ -15,6 +15,7 @@ from streamer.decode.columns import Columns, Wanted, join
 from streamer.decode.files import decimals
 from streamer.decode.files.layout import Layout
 from streamer.decode.files.lines import split_cells
+from streamer.decode.files.numeric import split_numbers
 from streamer.decode.formats import Format
 from streamer.decode.results import Unusable
 from streamer.decode.values import Record
@@ -73,6 +74,9 @@ class TableFormat(Format):
         parts = []
         for at in range(0, len(values), step):
             rows, start = values[at : at + step], first + at
+            if numeric := self._numeric(rows, start, wanted):
+                parts.append(numeric)
+                continue
             table = self._load(rows, wanted, self._irregular)
             if table is None and (table := self._load(rows, wanted, self._places)) is not None:
                 self._irregular.update(
@@ -86,12 +90,30 @@ class TableFormat(Format):
                 parts.append(self.plain_columns(enumerate(rows, start), wanted))
         return join(wanted, parts)
 
+    def _numeric(self, rows: Sequence[bytes], start: int, wanted: Wanted) -> Columns | None:
+        """None unless the wanted numbers are all plain, with no text between them."""
+        layout, places = self._layout, self._places
+        if not wanted.numbers or self._irregular or {*wanted.numbers, *wanted.cells} - {*places}:
+            return None
+        numbers = [places[name] for name in wanted.numbers]
+        run = range(min(numbers), max(numbers) + 1)
+        if any(places[name] in run for name in wanted.cells) or _too_long(rows):
+            return None
+        if not (split := split_numbers(rows, layout.delimiter.encode(), len(layout.names), run)):
+            return None
+        matrix, others = split
+        columns = Columns.blank(wanted, np.arange(start, start + len(rows)))
+        columns.numbers = matrix.take(np.subtract(numbers, run.start), axis=1)
+        for name in wanted.cells:
+            columns.cells[name] = self._tidy(name, list(map(bytes.decode, others[places[name]])))
+        return columns
+
     def _load(
         self, rows: Sequence[bytes], wanted: Wanted, as_text: Collection[str]
     ) -> NDArray[np.void] | None:
         """None if a row has the wrong length, or a column outside `as_text` is not all numbers."""
         joined = b"".join(rows)  # a search for one byte is much quicker than for two
-        if (b'"' in joined and b' "' in joined) or max(map(len, rows)) > csv.field_size_limit():
+        if (b'"' in joined and b' "' in joined) or _too_long(rows):
             return None  # there the two readers would differ
         kinds = dict.fromkeys(wanted.numbers, "f8") | dict.fromkeys([*as_text, *wanted.cells], "O")
         read = {*wanted.numbers, *wanted.cells}
@@ -127,6 +149,10 @@ class TableFormat(Format):
 
     def _tidy(self, name: str, cells: list[str]) -> list[str]:
         return cells if name in self._verbatim else decimals.all_plain(self._layout.decimal, cells)
+
+
+def _too_long(rows: Sequence[bytes]) -> bool:
+    return max(map(len, rows)) > csv.field_size_limit()
 
 
 def _all_numbers(table: NDArray[np.void], places: dict[str, int], name: str) -> bool:
