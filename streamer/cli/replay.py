@@ -38,6 +38,7 @@ def command(
     from streamer.replay.run import replay
 
     gc.freeze()
+    gc.set_threshold(50_000)  # rows are split into many short-lived lists
     gc.enable()
 
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -29,8 +29,9 @@ def split_numbers(
     middle, *after = zip(*parts, strict=True)
     if b'"' in b"".join(map(b"".join, (*before, *after))):
         return None
+    text = b"[%b]" % b",".join(middle)
     try:
-        numbers = _FLOATS.decode(b"[%b]" % b",".join(middle).replace(delimiter, b","))
+        numbers = _FLOATS.decode(text if delimiter == b"," else text.replace(delimiter, b","))
     except msgspec.DecodeError:
         return None
     if len(numbers) != len(rows) * len(run):  # a cell such as 1,5 has been read as two
