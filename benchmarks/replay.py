@@ -1,10 +1,10 @@
 """`streamer replay` as a whole process, beside River's HalfSpaceTrees on rows in memory.
 
-    python -m benchmarks.replay [--rows 600000] [--features 32] [--rounds 3]
+    python -m benchmarks.replay [--rows 600000] [--features 32] [--rounds 5]
 
 The replay pays for its start-up, the CSV, timestamps 1 ms apart and refits. HalfSpaceTrees gets
 ready-made dicts, and scores and then learns each. Rates are rows per second of CPU time.
-The two take turns, and each has its best round, since a busy machine slows either at random.
+A shared machine changes speed, so the two take turns of similar length and each has its median.
 Peak memory is the process's largest resident size, at the full file and at a sixth of it.
 """
 
@@ -18,6 +18,7 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from statistics import median_low
 from typing import NamedTuple
 
 import numpy as np
@@ -26,7 +27,7 @@ from rich.console import Console
 from rich.table import Table
 
 BLOCK = 10_000
-PEER_ROWS = 30_000
+PEER_ROWS = 100_000
 
 
 class Cost(NamedTuple):
@@ -94,7 +95,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rows", type=int, default=600_000)
     parser.add_argument("--features", type=int, default=32)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     sizes = (options.rows // 6, options.rows)
     variants = {
@@ -111,8 +112,10 @@ def main() -> None:
             peers.append(elsewhere.submit(peer_rates, long).result())
             for name, flags in variants.items():
                 runs[name].append(replay(long, flags))
-        costs = {name: (replay(short, flags), min(runs[name])) for name, flags in variants.items()}
-    with_scaler, alone = np.max(peers, axis=0)
+        costs = {
+            name: (replay(short, flags), median_low(runs[name])) for name, flags in variants.items()
+        }
+    with_scaler, alone = np.median(peers, axis=0)
 
     table = Table(
         *("", "rows/s", "x scaler + HST", "x HST alone", "CPU s", "wall s"),
