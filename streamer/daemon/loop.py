@@ -4,6 +4,7 @@ import threading
 import time
 
 from streamer.daemon.assignment import Assignment
+from streamer.daemon.garbage import Collector
 from streamer.daemon.monitor import Monitor
 from streamer.daemon.partition import IDLE
 from streamer.kafka.client import Interrupted
@@ -17,7 +18,7 @@ _SHARED_WAIT = 0.005
 def loop(
     assignment: Assignment, monitor: Monitor, job_finished: threading.Event, stop: threading.Event
 ) -> None:
-    polled_at = 0.0
+    polled_at, collector = 0.0, Collector()
     while not stop.is_set():
         assignment.fetch(timeout=_wait(assignment, job_finished, polled_at))
         polled_at = time.monotonic()
@@ -29,6 +30,7 @@ def loop(
             except Interrupted as error:
                 assignment.start_over(partition.number, error)
         monitor.turn()
+        collector.turn()
 
 
 def _wait(assignment: Assignment, job_finished: threading.Event, polled_at: float) -> float:

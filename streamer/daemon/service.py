@@ -1,6 +1,5 @@
 """Starting and stopping the daemon."""
 
-import gc
 import signal
 import threading
 from concurrent import futures
@@ -48,11 +47,6 @@ def run(settings: Settings) -> None:
         except Interrupted as error:
             raise StreamerError(f"cannot reach Kafka at {kafka.brokers}: {error}") from error
         monitor = Monitor(context, assignment, advice, board, systemd, following)
-
-        # A fetch is many short-lived objects. Without this, each makes the collector walk all
-        # that the imports have made.
-        gc.freeze()
-        gc.set_threshold(50_000)
 
         board.health.ready = True
         systemd.ready()
