@@ -1,8 +1,9 @@
-"""The measurements. Each is made once, when a table first asks for it."""
+"""The measurements. Each is made when a table first asks for it."""
 
 import json
 import subprocess
 import sys
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from itertools import islice
@@ -19,6 +20,7 @@ QUIX_HOME = Path(__file__).parents[2] / "build" / "quix"
 PAST_WARM_UP = 600
 """Records of each key that pass before the clock starts, or a tenth of all if that is more."""
 RECORDS_PER_KEY = 1200
+ROUNDS = 5
 
 
 @dataclass(frozen=True)
@@ -65,10 +67,21 @@ class Bench:
 
     def __getitem__(self, name: str):
         if name not in self._results:
-            print(f"measuring {name}", file=sys.stderr)
-            measure, *arguments = self.cases[name]
-            self._results[name] = measure(*arguments)
+            self._results[name] = self._measure(name)
         return self._results[name]
+
+    def in_turns(self, names: Collection[str]) -> None:
+        """A shared machine changes speed, so these cases take turns and each keeps its median."""
+        count = ROUNDS if self._scale >= 1 else 1
+        rounds = [{name: self._measure(name) for name in names} for _ in range(count)]
+        for name in names:
+            results = sorted((each[name] for each in rounds), key=lambda result: result.rate)
+            self._results[name] = results[count // 2]
+
+    def _measure(self, name: str):
+        print(f"measuring {name}", file=sys.stderr)
+        measure, *arguments = self.cases[name]
+        return measure(*arguments)
 
     def _scaled(self, records: int) -> int:
         return max(5, round(records * self._scale / 1000)) * 1000

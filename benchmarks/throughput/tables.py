@@ -23,6 +23,7 @@ def markdown(header: list[str], rows: list[list[str]]) -> str:
 
 
 def rates(bench: Bench) -> str:
+    bench.in_turns(_RATES)
     rows = []
     for name, (title, ceiling) in _RATES.items():
         result = bench[name]
