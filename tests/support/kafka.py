@@ -12,6 +12,7 @@ import pytest
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 
 from tests.support.broker import Cluster, needed_programs
+from tests.support.daemon import eventually
 from tests.support.tools import require
 
 IN_ORDER = {"linger_ms": 20, "max_in_flight_requests_per_connection": 1}
@@ -126,9 +127,11 @@ class Broker:
             consumer.close()
         # A transaction's markers reach its topics one by one, and the offsets' can be the first.
         with self.admin() as admin:
-            while any(admin.list_transactions(state_filters=["PrepareCommit"]).values()):
-                assert time.monotonic() < deadline, "a transaction is still being committed"
-                time.sleep(0.05)
+            eventually(
+                lambda: not any(admin.list_transactions(state_filters=["PrepareCommit"]).values()),
+                timeout=deadline - time.monotonic(),
+                what="a transaction's markers",
+            )
 
 
 def _key(key):
