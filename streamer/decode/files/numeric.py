@@ -22,6 +22,8 @@ def split_numbers(
     >>> split_numbers([b"a;1;2.5;x", b"b;-3;4e2;"], b";", 4, range(1, 3))[1]
     {0: (b'a', b'b'), 3: (b'x', b'')}
     """
+    if len(rows) > 1 and not split_numbers(rows[:1], delimiter, width, run):
+        return None  # a column of text fails in every row, so spare the others
     if set(map(bytes.count, rows, repeat(delimiter))) != {width - 1}:
         return None
     *before, rest = zip(*map(bytes.split, rows, repeat(delimiter), repeat(run.start)), strict=True)
