@@ -24,6 +24,7 @@ class FileSource(msgspec.Struct, frozen=True):
 
 Source = KafkaSource | FileSource
 Reason = Literal["recovered", "new_normal", "idle"]
+Kind = Literal["novelty", "drift", "silence"]
 
 
 class Contribution(msgspec.Struct, frozen=True):
@@ -35,6 +36,13 @@ class Contribution(msgspec.Struct, frozen=True):
     share: float
 
 
+class Tally(msgspec.Struct, frozen=True):
+    """A value of a context field, and how many of an incident's messages had it."""
+
+    value: str
+    count: int
+
+
 class Event(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """A step in the life of an incident."""
 
@@ -42,6 +50,8 @@ class Event(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     id: str
     incident: str
     type: Literal["opened", "updated", "resolved"]
+    kind: Kind = msgspec.field(default_factory=lambda: "novelty")
+    """The default is a factory, since a plain default would be left out of the JSON."""
     reason: Reason | None = None
     key: str
     time: str | None
@@ -50,6 +60,9 @@ class Event(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     model: int
     source: Source
     features: list[Contribution]
+    context: dict[str, list[Tally]] = {}
+    example: Source | None = None
+    """With `context`, the position of the incident's highest-scoring record."""
 
 
 class Anomaly(msgspec.Struct, frozen=True, kw_only=True):

@@ -27,13 +27,19 @@ class Feature(msgspec.Struct, frozen=True):
     """One column of a batch, and how a stream turns it into a model input."""
 
     name: str
-    kind: Literal["number", "counter", "category"] = "number"
-    """A counter is read as its rate. A category's column holds codes of its texts."""
+    kind: Literal["number", "counter", "category", "angle"] = "number"
+    """A counter is read as its rate, and an angle in degrees. A category's column holds codes."""
     log: bool = False
     fill: float | None = None
     """Stands in for a missing value. With none, the stream's last value does."""
     min_deviation: float = 0.0
     """The least departure worth an alert, in the feature's own units."""
+    direction: Literal["up", "down", "both"] = "both"
+    """The departures that matter."""
+
+
+Tallies = Mapping[str, Mapping[str, int]]
+"""For each field of `input.context`, how many of a record's messages had each value."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +60,11 @@ class Batch:
     """The distinct keys. Unkeyed input has the one key ""."""
     texts: Mapping[float, str] = field(default_factory=dict)
     """The text of each category code in `values`. A code is a whole number below 2**24."""
+    features: tuple[Feature, ...] = ()
+    """The columns of `values`. They may differ from batch to batch: a feature that is absent and
+    one whose column is all NaN mean the same."""
+    context: Sequence[Tallies] | None = None
+    """(n,) who did what in each record. Only anomalous rows are read, so it may be lazy."""
 
     def __len__(self) -> int:
         return len(self.values)

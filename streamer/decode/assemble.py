@@ -63,7 +63,8 @@ class Assembler:
             used, key_index = np.unique(key_index[keep], return_inverse=True)
             keys = [keys[index] for index in used.tolist()]
         offsets, items = messages.offsets[columns.message[rows]], columns.item[rows]
-        batch = Batch(values[rows], seconds[rows], offsets, items, key_index, keys, texts)
+        features = tuple(self._features)
+        batch = Batch(values[rows], seconds[rows], offsets, items, key_index, keys, texts, features)
         if self._label is None:
             return Decoded(batch, rejected, filtered)
         words, index = distinct_texts(cells[self._label])

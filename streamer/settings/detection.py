@@ -21,6 +21,8 @@ class DetectorSettings(Section):
     """A file of clean records that counts towards the warm-up."""
     faults: Path | None = None
     """A file of known faulty records, which FEND-RCC takes as its novel rows."""
+    peers: Literal["never", "warmup", "always"] = "never"
+    """When a key is scored by a model of all its partition's keys: in its warm-up, or always."""
 
 
 class WindowSettings(Section):
@@ -37,6 +39,10 @@ class IncidentSettings(Section):
 
     min_score: float = Field(1.0, ge=1)
     """Records above this score count towards an incident."""
+    drift: bool = True
+    """Whether a slow move away from what a stream once was opens an incident."""
+    silence: bool = True
+    """Whether a key or sensor that stops opens an incident."""
 
 
 class KeySettings(Section):

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
+from zoneinfo import ZoneInfo
 
 from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_validator
 
@@ -76,6 +77,8 @@ class InputSettings(Section):
     """The field that holds a record's time. By default, the Kafka timestamp."""
     time_format: str | None = Field(None, pattern=r"%|^(s|ms|us|ns|spreadsheet)$")
     """A `strptime` pattern, or `s`, `ms`, `us`, `ns` or `spreadsheet`. By default, ISO or epoch."""
+    timezone: str = "UTC"
+    """The IANA zone of times without an offset, and of the calendar."""
     features: Texts = Field((), max_length=MAX_FEATURES)
     """The fields to learn from. By default, the numeric fields of the first records."""
     ignore: Texts = ()
@@ -99,6 +102,15 @@ class InputSettings(Section):
         if isinstance(self.columns, int):
             return tuple(map(str, range(self.columns)))
         return self.columns
+
+    @field_validator("timezone")
+    @classmethod
+    def _is_a_zone(cls, name: str) -> str:
+        try:
+            ZoneInfo(name)
+        except (KeyError, ValueError, OSError):
+            raise ValueError("expected an IANA time zone, such as Europe/Berlin") from None
+        return name
 
     @field_validator("columns", mode="before")
     @classmethod

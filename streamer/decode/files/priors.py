@@ -61,4 +61,5 @@ def _concatenate(batches: Sequence[Batch]) -> Batch:
         key_index,
         keys,
         {code: text for batch in batches for code, text in batch.texts.items()},
+        batches[-1].features,
     )
