@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import msgspec
 import numpy as np
 
 from streamer.decode.assemble import Assembler
 from streamer.decode.choice import choose
-from streamer.decode.features import listed_features
+from streamer.decode.features import describe, listed_features
+from streamer.decode.format2 import StoredDecoder
 from streamer.decode.formats import Format, message_format
 from streamer.decode.names import absent_names
 from streamer.decode.results import Decoded, Notice
@@ -82,6 +84,16 @@ class Decoder:
             return Decoded()
         notices, held = self._conclude(self._sample), self._release()
         return self._finish([], held, notices)
+
+    def dump(self) -> bytes:
+        """The state, which is complete only while no message is held."""
+        names = self.features and [feature.name for feature in self.features]
+        return msgspec.msgpack.encode(StoredDecoder(names or None))
+
+    def load(self, part: bytes) -> None:
+        """Go on from a dump. Features are read as the current settings describe them."""
+        if names := msgspec.msgpack.decode(part, type=StoredDecoder).features:
+            self._bind(tuple(describe(self._settings, name) for name in names))
 
     def _bind(self, features: tuple[Feature, ...] | None) -> None:
         self.features = features

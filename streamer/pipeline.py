@@ -1,0 +1,200 @@
+"""The way of one partition's or file's records through the stage and the engine.
+
+`run` and `replay` both use this class, so that the same records give the same events in each.
+"""
+
+import dataclasses
+import math
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamer.decode import Decoded, Decoder, Notice
+from streamer.engine import Engine, Fitted, Output, Refit
+from streamer.events import Source
+from streamer.records import Batch, Feature, Priors
+from streamer.settings import Settings
+from streamer.stages import Staged, Vectors, stage_for
+
+_INPUT = "input/"
+"""The start of the name of each stored part that is not the engine's."""
+_DECODER = _INPUT + "decoder"
+
+
+class Scored(NamedTuple):
+    """A batch as the engine got it, and what the engine made of it."""
+
+    batch: Batch
+    output: Output
+    labels: NDArray[np.float64] | None
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """All that came of one push or flush."""
+
+    decoded: Decoded
+    """The records before the stage. After a flush it is empty."""
+    late: int
+    """Records that the stage dropped because their vector had already been scored."""
+    notices: list[Notice]
+    """The decoder's and the stage's."""
+    scored: list[Scored] = field(default_factory=list)
+
+
+class Pipeline:
+    """Takes one batch at a time: `push` it, then call `advance` until it gives the result.
+
+    A caller that fits models in place calls `process` and `finish` instead.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        origin: Source,
+        priors: Priors | None = None,
+        *,
+        decoder: Decoder | None = None,
+        explain_all: bool = False,
+        bands: bool = False,
+    ) -> None:
+        """The state of `decoder`, if one is given, is dumped and loaded with the rest."""
+        self._settings, self._origin, self._priors = settings, origin, priors
+        self._decoder, self._explain_all = decoder, explain_all
+        name, self._stage = stage_for(settings)
+        self._stage_prefix = f"{_INPUT}{name}/"
+        self._obsolete: list[str] = []
+        self._waiting: deque[Vectors] = deque()
+        self._result: Result | None = None
+        self._features: tuple[Feature, ...] = ()
+        self.engine: Engine | None = None
+
+    @property
+    def busy(self) -> bool:
+        """Whether a push or flush has not yet given its result."""
+        return self._result is not None
+
+    @property
+    def can_dump(self) -> bool:
+        """False while a batch is half done, or the decoder holds its first messages."""
+        return not (self.busy or (self._decoder and self._decoder.held))
+
+    @property
+    def oldest_offset(self) -> int | None:
+        """The lowest offset that a vector still in the stage can have; None if there is none."""
+        return self._stage.oldest_offset
+
+    def push(self, decoded: Decoded) -> None:
+        """Begin a batch."""
+        assert not self.busy
+        self._begin(decoded, self._stage.push(decoded))
+
+    def flush(self, quiet: float) -> bool:
+        """Begin the vectors whose wait is over after `quiet` seconds without a record.
+
+        False if there are none, and then nothing has changed. Otherwise the state must be
+        stored with the result, since reading the input again would not repeat the flush.
+        """
+        assert not self.busy
+        staged = self._stage.flush(quiet)
+        if staged.vectors:
+            self._begin(Decoded(), staged)
+        return self.busy
+
+    def advance(self) -> Result | None:
+        """Go on with what was begun. None if a model is due that has not been delivered."""
+        assert self._result
+        while self._waiting:
+            batch, labels = self._waiting[0].batch, self._waiting[0].labels
+            engine = self._engine_for(batch.features)
+            batch = _project(batch, self._features)
+            if not engine.busy:
+                engine.push(batch)
+            if (output := engine.advance()) is None:
+                return None
+            self._result.scored.append(Scored(batch, output, labels))
+            self._waiting.popleft()
+        result, self._result = self._result, None
+        return result
+
+    def take_refits(self) -> list[Refit]:
+        """The fits that the engine has asked for since the last call."""
+        return self.engine.take_refits() if self.engine else []
+
+    def deliver(self, refit: Refit, fitted: Fitted | None) -> None:
+        """Hand in a refit's result, or None if it failed."""
+        assert self.engine
+        self.engine.deliver(refit, fitted)
+
+    def process(self, decoded: Decoded) -> Result:
+        """A whole batch, with its refits run in place."""
+        self.push(decoded)
+        return self._complete()
+
+    def finish(self) -> Result:
+        """At the end of a file, score all that still waits in the stage."""
+        self._begin(Decoded(), self._stage.flush(math.inf))
+        return self._complete()
+
+    def dump(self) -> dict[str, bytes | None]:
+        """The parts of the state that have changed since the last dump; None for a deleted one."""
+        assert self.can_dump
+        parts: dict[str, bytes | None] = dict.fromkeys(self._obsolete)
+        self._obsolete = []
+        parts |= {self._stage_prefix + name: part for name, part in self._stage.dump().items()}
+        if self._decoder:
+            parts[_DECODER] = self._decoder.dump()
+        return parts | (self.engine.dump() if self.engine else {})
+
+    def load(self, parts: Mapping[str, bytes]) -> None:
+        """Go on from stored parts. Those of a stage that is no longer set are deleted."""
+        engine_parts, stage_parts = {}, {}
+        for name, part in parts.items():
+            if not name.startswith(_INPUT):
+                engine_parts[name] = part
+            elif name.startswith(self._stage_prefix):
+                stage_parts[name.removeprefix(self._stage_prefix)] = part
+            elif name == _DECODER and self._decoder:
+                self._decoder.load(part)
+            else:
+                self._obsolete.append(name)
+        self._stage.load(stage_parts)
+        if engine_parts:
+            assert self._decoder and self._decoder.features
+            self._engine_for(self._decoder.features).load(engine_parts)
+
+    def _begin(self, decoded: Decoded, staged: Staged) -> None:
+        self._waiting.extend(staged.vectors)
+        self._result = Result(decoded, staged.late, decoded.notices + staged.notices)
+
+    def _complete(self) -> Result:
+        while True:
+            result = self.advance()
+            for refit in self.take_refits():
+                self.deliver(refit, refit.run())
+            if result:
+                return result
+
+    def _engine_for(self, features: tuple[Feature, ...]) -> Engine:
+        if self.engine is None:
+            self._features = features
+            self.engine = Engine(
+                self._settings, features, self._origin, self._priors, self._explain_all
+            )
+        return self.engine
+
+
+def _project(batch: Batch, features: tuple[Feature, ...]) -> Batch:
+    """The batch with the columns that the engine was made with."""
+    if batch.features == features:
+        return batch
+    columns = {feature.name: column for column, feature in enumerate(batch.features)}
+    values = np.full((len(batch), len(features)), np.nan)
+    for column, feature in enumerate(features):
+        if feature.name in columns:
+            values[:, column] = batch.values[:, columns[feature.name]]
+    return dataclasses.replace(batch, values=values, features=features)
