@@ -1,50 +1,165 @@
-"""A time field's values as seconds since the epoch. Text without an offset is UTC."""
+"""A record's time as seconds since the epoch, from the one or two fields that hold it."""
 
 import math
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
+from functools import lru_cache
 from itertools import product, repeat
 from operator import itemgetter, sub
+from zoneinfo import ZoneInfo
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streamer.decode.results import Unusable
-from streamer.decode.values import Cell, is_blank, quoted, to_number
+from streamer.decode.values import Cell, Record, is_blank, quoted, to_number, to_text
+from streamer.settings.input import InputSettings
+
+Seconds = NDArray[np.float64]
+Cells = Mapping[str, Sequence[Cell]]
 
 UNREADABLE = math.inf
+EARLIEST, LATEST = -62135596800.0, 253402300799.0  # the years 1 and 9999
 _EPOCH = datetime(1970, 1, 1)
 _UTC_EPOCH = _EPOCH.replace(tzinfo=UTC)
-EARLIEST, LATEST = -62135596800.0, 253402300799.0  # the years 1 and 9999
 _MICROSECONDS = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
 _SPREADSHEET_1970 = 25569
+"""The serial day of 1 January 1970."""
+
+_HOUR = 3600
+_QUARTER = 900
+"""Seconds. Clocks change on a quarter of an hour, so a zone is asked once for each quarter."""
+_DISORDER = 600
+"""Seconds. In the repeated hour, a longer step back means that the clocks have gone back."""
+_MOST_SERIES = 20_000
+"""Series that are followed through a repeated hour. Past it, the stalest is forgotten."""
+
+_PLAIN_DATES = [
+    *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y"),
+    *(
+        form.replace("%b", month)
+        for form in ("%d %b %Y", "%d-%b-%Y", "%d/%b/%Y", "%b %d %Y", "%b %d, %Y", "%a, %d %b %Y")
+        for month in ("%b", "%B")
+    ),
+]
+"""Spellings with one meaning: the year comes first, the month is a word, or dots part them."""
+_DATE_AND_CLOCK = re.compile(
+    r"(?P<date>.{6,32}?)"
+    r"(?:[ T,:]{1,3}(?P<hour>\d\d?)(?P<rest>:\d\d(?::\d\d(?:[.,]\d+)?)?)"
+    r"(?: ?(?P<half>[AP]M))?(?: ?(?P<zone>Z|UTC|GMT|[-+]\d\d:?\d\d))?)?",
+    re.IGNORECASE,
+)
 
 _DATES = [
     *(
         mark.join([*order, year])
         for order in (["%d", "%m"], ["%m", "%d"])
-        for mark in "/.-"
+        for mark in "/.- "
         for year in ("%Y", "%y")
     ),
-    *("%Y/%m/%d", "%Y.%m.%d", "%d %b %Y", "%d-%b-%Y", "%b %d %Y", "%b %d, %Y"),
+    *("%Y-%m-%d", "%Y/%m/%d", "%d-%b-%y"),
 ]
-_CLOCKS = ["", " %H", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"]
+_CLOCKS = [
+    *("", " %H", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %H.%M.%S"),
+    *(" %I:%M %p", " %I:%M:%S %p", "T%H:%M:%S"),
+]
 _PATTERNS = [*map("".join, product(_DATES, _CLOCKS)), "%H:%M:%S", "%H:%M:%S.%f"]
 
 
-def to_seconds(cells: Sequence[Cell], time_format: str | None) -> NDArray[np.float64]:
-    """NaN where a cell is blank, and UNREADABLE where it is not a time.
+class TimeReader:
+    """Reads the times of one partition or file. Those without an offset are in `input.timezone`.
 
-    >>> to_seconds([1700000000, "1700000000500", "2023-11-14 22:13:21", None, "soon"], None)
-    ... # doctest: +ELLIPSIS
-    array([1.7...e+09, 1.7...e+09, 1.7...e+09, ...nan, ...inf])
+    When clocks go back, an hour comes twice, and only the order of a series' records tells the
+    two apart. So `seconds` must see each record once, in order, and `latest` is state to store.
+
+    >>> reader = TimeReader(InputSettings(time="at", timezone="Europe/Berlin"))
+    >>> night = [f"2026-10-25 {clock}" for clock in ("02:00", "02:30", "02:00", "02:30", "03:00")]
+    >>> np.diff(reader.seconds({"at": night})).tolist()
+    [1800.0, 1800.0, 1800.0, 1800.0]
     """
-    seconds = _all_alike(cells, time_format)
-    if seconds is None:
-        seconds = np.array([_one(cell, time_format) for cell in cells], dtype=np.float64)
-    seconds[(seconds < EARLIEST) | (seconds > LATEST)] = UNREADABLE
-    return seconds
+
+    def __init__(
+        self, given: InputSettings, latest: Mapping[str, tuple[float, float]] | None = None
+    ) -> None:
+        self._given = given
+        self._zone = None if given.timezone == "UTC" else ZoneInfo(given.timezone)
+        self.latest = dict(latest or {})
+        """For each series seen near a repeated hour: its latest time, and the step up to it."""
+
+    def seconds(self, cells: Cells) -> Seconds:
+        """NaN where a record has no time, and UNREADABLE where its time cannot be read."""
+        seconds, local = _read(time_cells(self._given, cells), self._given.time_format)
+        if self._zone is None or not local.any():
+            return seconds
+        rows = np.flatnonzero(local & np.isfinite(seconds))
+        clocks = seconds[rows]
+        offsets, shifts = _offsets(self._zone, clocks)
+        seconds[rows] -= offsets
+        near = shifts > 0
+        for ahead in (_HOUR / 2, _HOUR):  # the hour before shows each series' usual step
+            near |= _offsets(self._zone, clocks + ahead)[1] > 0
+        for row, shift in zip(rows[near].tolist(), shifts[near].tolist(), strict=True):
+            seconds[row] = self._follow(self._series(cells, row), float(seconds[row]), shift)
+        return _within_range(seconds)
+
+    def fault(self, cells: Cells, row: int) -> Unusable:
+        """The refusal of a record whose time is UNREADABLE."""
+        record = {name: [cells[name][row]] for name in _fields(self._given)}
+        return bad_time(time_cells(self._given, record)[0])
+
+    def _series(self, cells: Cells, row: int) -> str:
+        return ",".join(to_text(cells[name][row]) for name in self._given.key if name in cells)
+
+    def _follow(self, series: str, time: float, shift: float) -> float:
+        """Choose between `time` and the same clock reading `shift` seconds later."""
+        latest, step = self.latest.pop(series, (-math.inf, 0.0))
+        if abs(time - latest) > 3 * _HOUR:  # from another night
+            latest, step = time, 0.0
+        went_back = time < latest - _DISORDER
+        # An hourly series never steps back: it shows one clock reading twice.
+        hourly_repeat = abs(step - shift) < _DISORDER and time < latest + _DISORDER
+        if went_back or hourly_repeat:
+            time += shift
+        self.latest[series] = (time, time - latest) if time > latest else (latest, step)
+        if len(self.latest) > _MOST_SERIES:
+            del self.latest[next(iter(self.latest))]
+        return time
+
+
+def _fields(given: InputSettings) -> tuple[str, ...]:
+    return (given.time,) if isinstance(given.time, str) else given.time or ()
+
+
+def time_cells(given: InputSettings, cells: Cells) -> Sequence[Cell]:
+    """The time field's cells, or those of a date and a clock joined by a space."""
+    columns = [cells[name] for name in _fields(given)]
+    return columns[0] if len(columns) == 1 else list(map(_joined, *columns))
+
+
+def _joined(day: Cell, clock: Cell) -> str | None:
+    """Half a time is unreadable, so that a date without its clock is not taken for midnight."""
+    if is_blank(day) and is_blank(clock):
+        return None
+    return " ".join("?" if is_blank(cell) else str(cell).strip() for cell in (day, clock))
+
+
+def is_readable(given: InputSettings, record: Record) -> bool:
+    """Whether the record's time can be read. One without a time passes."""
+    if not (cells := {name: [record.get(name)] for name in _fields(given)}):
+        return True
+    return bool(to_seconds(time_cells(given, cells), given.time_format)[0] != UNREADABLE)
+
+
+def to_seconds(cells: Sequence[Cell], time_format: str | None) -> Seconds:
+    """NaN where a cell is blank, and UNREADABLE where it is no time. No offset means UTC.
+
+    >>> cells = [1700000000, "1700000000500", "14 Nov 2023 22:13:21", None, "soon"]
+    >>> to_seconds(cells, None).tolist()
+    [1700000000.0, 1700000000.5, 1700000001.0, nan, inf]
+    """
+    return _read(cells, time_format)[0]
 
 
 def bad_time(cell: Cell) -> Unusable:
@@ -53,25 +168,56 @@ def bad_time(cell: Cell) -> Unusable:
 
 
 def patterns_that_fit(cells: Sequence[Cell]) -> list[str]:
-    """The common `strptime` patterns that read all of `cells`, to suggest and never to guess."""
-    return [pattern for pattern in _PATTERNS if all(_one(c, pattern) != UNREADABLE for c in cells)]
+    """The common `strptime` patterns that read all of `cells`."""
+    return [p for p in _PATTERNS if all(_one(cell, p)[0] != UNREADABLE for cell in cells)]
 
 
-def _all_alike(cells: Sequence[Cell], time_format: str | None) -> NDArray[np.float64] | None:
+def _offsets(zone: ZoneInfo, clocks: Seconds) -> tuple[Seconds, Seconds]:
+    """For local clock readings: the offset from UTC, and how much later the reading comes again.
+
+    A reading in the hour that is skipped in spring takes the offset from before the change.
+    """
+    quarters, index = np.unique(clocks.clip(max=LATEST) // _QUARTER, return_inverse=True)
+    moments = [_EPOCH + timedelta(seconds=quarter * _QUARTER) for quarter in quarters.tolist()]
+
+    def offsets(fold: int) -> Seconds:
+        found = (zone.utcoffset(moment.replace(fold=fold)) or timedelta() for moment in moments)
+        return np.fromiter(map(timedelta.total_seconds, found), np.float64)[index]
+
+    first = offsets(0)
+    return first, np.maximum(first - offsets(1), 0)
+
+
+def _within_range(seconds: Seconds) -> Seconds:
+    seconds[(seconds < EARLIEST) | (seconds > LATEST)] = UNREADABLE
+    return seconds
+
+
+def _read(cells: Sequence[Cell], time_format: str | None) -> tuple[Seconds, NDArray[np.bool_]]:
+    """Each cell's seconds, and whether they are a local clock's and not counted in UTC."""
+    if alike := _all_alike(cells, time_format):
+        return _within_range(alike[0]), np.full(len(cells), alike[1])
+    pairs = np.array([_one(cell, time_format) for cell in cells], np.float64).reshape(-1, 2)
+    return _within_range(pairs[:, 0].copy()), pairs[:, 1] > 0
+
+
+def _all_alike(cells: Sequence[Cell], time_format: str | None) -> tuple[Seconds, bool] | None:
     """Convert a column that is all ISO text or all numbers, with no Python call for each cell."""
     if time_format is None:
         with suppress(TypeError, ValueError, IndexError):
             if set(map(itemgetter(4), cells)) == {"-"}:  # a run of digits can pass for ISO too
                 moments = list(map(datetime.fromisoformat, cells))
-                since = map(sub, moments, repeat(_UTC_EPOCH if moments[0].tzinfo else _EPOCH))
-                return np.fromiter(map(timedelta.total_seconds, since), np.float64, len(cells))
+                local = moments[0].tzinfo is None
+                since = map(sub, moments, repeat(_EPOCH if local else _UTC_EPOCH))
+                return np.fromiter(map(timedelta.total_seconds, since), np.float64), local
     if "%" not in (time_format or ""):
         with suppress(TypeError, ValueError, OverflowError):
-            return _from_numbers(np.fromiter(map(float, cells), np.float64), time_format)
+            numbers = np.fromiter(map(float, cells), np.float64)
+            return _from_numbers(numbers, time_format), time_format == "spreadsheet"
     return None
 
 
-def _from_numbers(numbers: NDArray[np.float64], unit: str | None) -> NDArray[np.float64]:
+def _from_numbers(numbers: NDArray[np.float64], unit: str | None) -> Seconds:
     """Whole microseconds, so that one instant is one float in whichever unit it was written."""
     with np.errstate(over="ignore"):
         if unit == "spreadsheet":  # days, precise to a millisecond at best
@@ -81,18 +227,47 @@ def _from_numbers(numbers: NDArray[np.float64], unit: str | None) -> NDArray[np.
         return np.rint(numbers * (_MICROSECONDS[unit] if unit else guess)) / 1e6
 
 
-def _one(cell: Cell, time_format: str | None) -> float:
+def _one(cell: Cell, time_format: str | None) -> tuple[float, bool]:
     if is_blank(cell):
-        return math.nan
+        return math.nan, False
     try:
         if isinstance(cell, date):
             moment = datetime.fromisoformat(cell.isoformat())
         elif time_format and "%" in time_format:
             moment = datetime.strptime(str(cell).strip(), time_format)
         elif not math.isnan(number := to_number(cell)):
-            return float(_from_numbers(np.array([number]), time_format)[0])
+            seconds = _from_numbers(np.array([number]), time_format)
+            return float(seconds[0]), time_format == "spreadsheet"
         else:
-            moment = datetime.fromisoformat(cell.strip())
+            moment = _from_text(cell.strip())
     except (TypeError, ValueError, AttributeError):
-        return UNREADABLE
-    return (moment - (_UTC_EPOCH if moment.tzinfo else _EPOCH)).total_seconds()
+        return UNREADABLE, False
+    return (moment - (_UTC_EPOCH if moment.tzinfo else _EPOCH)).total_seconds(), not moment.tzinfo
+
+
+def _from_text(text: str) -> datetime:
+    """ISO 8601, or another spelling that has one meaning. Raises ValueError for any other.
+
+    >>> _from_text("Mar 4, 2024 1:05 PM"), _from_text("04.03.2024 13:05")
+    (datetime.datetime(2024, 3, 4, 13, 5), datetime.datetime(2024, 3, 4, 13, 5))
+    """
+    with suppress(ValueError):
+        return datetime.fromisoformat(text)
+    parts = _DATE_AND_CLOCK.fullmatch(text)
+    if not parts or not (day := _iso_date(parts["date"])):
+        raise ValueError(text)
+    hour = int(parts["hour"] or 0)
+    if parts["half"]:
+        if not 1 <= hour <= 12:
+            raise ValueError(text)
+        hour = hour % 12 + 12 * (parts["half"].upper() == "PM")
+    zone = "Z" if (parts["zone"] or "").isalpha() else parts["zone"] or ""
+    return datetime.fromisoformat(f"{day}T{hour:02}{parts['rest'] or ':00'}{zone}")
+
+
+@lru_cache(maxsize=1024)
+def _iso_date(text: str) -> str | None:
+    for pattern in _PLAIN_DATES:
+        with suppress(ValueError):
+            return datetime.strptime(text, pattern).date().isoformat()
+    return None
