@@ -93,3 +93,33 @@ def test_bad_messages_and_unusable_schemas_are_dead_letters(registry):
         *["unknown_schema", "unknown_schema", "too_deep", "unknown_schema", "unknown_schema"],
     ]
     assert result.places == [(8, 0)]
+
+
+def refer(name, subject):
+    return {"name": name, "subject": subject, "version": 1}
+
+
+def test_a_union_of_references_gives_each_type_its_fields_and_its_name(registry):
+    types = [avro_schema([name.lower()]) | {"name": f"p.{name}"} for name in ("Heat", "Flow")]
+    registry.add(20, types[0], subject="heat")
+    registry.add(21, types[1], subject="flow")
+    references = [refer("p.Heat", "heat"), refer("p.Flow", "flow")]
+    registry.add(22, ["p.Heat", "p.Flow"], subject="both", references=references)
+    values = [as_avro(22, types, record) for record in ({"flow": 1.5}, {"heat": 2.5})]
+    result = decode(values, avro(registry, key="@type", features=["flow", "heat"]))
+    assert result.records == [{"flow": 1.5, "heat": None}, {"flow": None, "heat": 2.5}]
+    assert result.keys == ["p.Flow", "p.Heat"]
+
+
+def test_a_soft_deleted_reference_is_read_and_a_purged_one_stalls_nothing(registry):
+    registry.add(23, SCHEMA, subject="retired")
+    registry.soft_delete("retired")
+    registry.add(24, "R", subject="user", references=[refer("R", "retired")])
+    registry.add(25, "R", subject="orphan", references=[refer("R", "purged")])
+    result = decode([as_avro(25, SCHEMA, ROWS[0]), as_avro(24, SCHEMA, ROWS[1])], avro(registry))
+    assert (result.reasons, result.records) == ({(0, 0): "unknown_schema"}, [ROWS[1]])
+
+
+def test_a_default_that_does_not_fit_its_type_is_no_obstacle(registry):
+    registry.add(26, SCHEMA | {"fields": [one | {"default": None} for one in SCHEMA["fields"]]})
+    assert decode([as_avro(26, SCHEMA, ROWS[0])], avro(registry)).records == ROWS[:1]

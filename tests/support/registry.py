@@ -12,6 +12,7 @@ class Registry:
         self.failure = None
         self.requests = []
         self._routes = {}
+        self._deleted = set()
         registry = self
 
         class Handler(BaseHTTPRequestHandler):
@@ -19,7 +20,7 @@ class Registry:
                 registry.requests.append((self.path, self.headers["Authorization"]))
                 if registry.failure == "drop":
                     return
-                status, body = registry._answer(self.path.partition("?")[0])
+                status, body = registry._answer(*self.path.partition("?")[::2])
                 self.send_response(status)
                 self.end_headers()
                 self.wfile.write(json.dumps(body).encode())
@@ -44,9 +45,15 @@ class Registry:
         version = {"subject": subject, "version": 1, "id": schema_id}
         self._routes[f"/subjects/{subject}/versions/1"] = body | version
 
-    def _answer(self, path):
+    def soft_delete(self, subject):
+        self._deleted.add(f"/subjects/{subject}/versions/1")
+
+    def _answer(self, path, query):
         if self.failure:
             return self.failure, {"error_code": self.failure, "message": "failing"}
-        if path in self._routes:
+        hidden = path in self._deleted and "deleted=true" not in query.lower()
+        if path in self._routes and not hidden:
             return 200, self._routes[path]
+        if path.startswith("/subjects/"):
+            return 404, {"error_code": 40401, "message": "Subject not found"}
         return 404, {"error_code": 40403, "message": "Schema not found"}

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Sequence
+from typing import Any
 
 from fastavro import schemaless_reader
 
@@ -9,10 +10,12 @@ from streamer.decode.formats import documents
 from streamer.decode.formats.base import Format
 from streamer.decode.formats.registry import shared_registry
 from streamer.decode.results import Unusable
-from streamer.decode.values import Record
+from streamer.decode.values import Record, Tag
 from streamer.settings.input import InputSettings
 
 _HEADER = 5
+_TYPE_FIELD = "@type"
+"""Under a top-level union, the field that names a record's type."""
 
 
 class AvroFormat(Format):
@@ -36,15 +39,20 @@ class AvroFormat(Format):
         if fault := self._unknown.get(_schema_id(value)):
             return [fault]
         schema = self._registry.schema(_schema_id(value))  # which it has had since `prepare`
+        if isinstance(schema, Unusable):
+            return [schema]
         datum = io.BytesIO(value[_HEADER:])
         try:
-            document = schemaless_reader(datum, schema)
+            wrapped: Any = schemaless_reader(datum, schema.wrapped)
         except Exception as error:  # fastavro raises whatever the bad bytes happen to cause
             detail = f"not Avro of its schema ({type(error).__name__})"
             raise Unusable("malformed", detail) from None
         if datum.read(1):
             raise Unusable("malformed", "not Avro of its schema (bytes are left over)")
-        _, items, shared = documents.unwrap(self._given, document)
+        _, items, shared = documents.unwrap(self._given, wrapped["datum"])
+        if schema.branches:
+            branch: Any = schemaless_reader(io.BytesIO(value[_HEADER:]), "long")
+            shared[_TYPE_FIELD] = Tag(schema.branches[branch])
         return [documents.to_record(self._given, item, shared) for item in items]
 
 

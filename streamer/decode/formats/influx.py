@@ -4,6 +4,8 @@ Tags and fields go by their own names, beside `measurement` and `time`.
 """
 
 import re
+from collections import deque
+from collections.abc import Iterable, Iterator
 
 from streamer.decode import limits
 from streamer.decode.formats.base import Format
@@ -11,20 +13,24 @@ from streamer.decode.results import Unusable
 from streamer.decode.values import Cell, Record, Tag, quoted
 
 # Possessive quantifiers keep the cost of a line that does not match linear in its length.
-_NAME = r"(?:[^\\,= ]++|\\.)++"
-_STRING = r'"(?:[^"\\]++|\\.)*+"'
-_VALUE = rf'{_STRING}|[^", ]++'
+_NAME = r"(?:[^\\,= \n]++|\\.)++"
+_OPEN_STRING = r'"(?:[^"\\]++|\\[\s\S]?)*+'
+_STRING = _OPEN_STRING + '"'
+_VALUE = rf'{_STRING}|[^", \n]++'
 _TIME = r"(?: ++(-?[0-9]{1,20}))?"
-_LINE = re.compile(
-    rf"((?:[^\\, ]++|\\.)++)((?:,{_NAME}={_NAME})*+)"
-    rf" ++({_NAME}=(?:{_VALUE})(?:,{_NAME}=(?:{_VALUE}))*+){_TIME}"
-)
+_SERIES = rf"((?:[^\\, ]++|\\.)++)((?:,{_NAME}={_NAME})*+)"
+_LINE = re.compile(rf"{_SERIES} ++({_NAME}=(?:{_VALUE})(?:,{_NAME}=(?:{_VALUE}))*+){_TIME}")
+_WHOLE_LINE = re.compile(_LINE.pattern.encode())
+_OPEN_LINE = re.compile(rf"{_SERIES} ++(?:{_NAME}=(?:{_VALUE}),)*+{_NAME}={_OPEN_STRING}".encode())
+_MOST_LINES = 1000
+"""Lines that one record may span. Past it, the quote that began them is taken for a stray one."""
 # The same for the usual line, which has no escape and no string, and can simply be split.
 _PAIR = r"[^,= ]++=[^,= ]++"
 _PLAIN_LINE = re.compile(rf"([^, ]++)((?:,{_PAIR})*+) ++({_PAIR}(?:,{_PAIR})*+){_TIME}")
 _START = re.compile(rb"\w[^ ,=]*+(,[^ ,=]++=[^ ,]++)*+ [^ ,=]++=")
 _TAG = re.compile(rf",({_NAME})=({_NAME})")
 _FIELD = re.compile(rf"({_NAME})=({_VALUE})")
+_ESCAPE = re.compile(rb"\\.")
 _NAME_ESCAPE = re.compile(r"\\([,= ])")
 _STRING_ESCAPE = re.compile(r'\\(["\\])')
 _BOOLEANS = {
@@ -37,9 +43,42 @@ class InfluxFormat(Format):
     def parse(self, value: bytes) -> list[Record | Unusable]:
         lines = value.strip().split(b"\n", limits.RECORDS)
         limits.check_records(len(lines))
-        lines = [line for line in map(bytes.strip, lines) if line and not line.startswith(b"#")]
-        limits.check_records(len(lines))
-        return list(map(_record, lines))
+        records = list(record_lines(lines))
+        limits.check_records(len(records))
+        return list(map(_record, records))
+
+
+def record_lines(lines: Iterable[bytes]) -> Iterator[bytes]:
+    r"""Each record's text, without comments and blank lines. A string may hold line breaks.
+
+    >>> list(record_lines([b'log text="a', b'# b" 5', b"# note", b'log text="stray', b"m x=1"]))
+    [b'log text="a\n# b" 5', b'log text="stray', b'm x=1']
+    """
+    lines = iter(lines)
+    unread: deque[bytes] = deque()
+
+    def take() -> bytes | None:
+        return unread.popleft() if unread else next(lines, None)
+
+    while (line := take()) is not None:
+        text = line.strip()
+        if not text or text.startswith(b"#"):
+            continue
+        if b'"' in text and _OPEN_LINE.fullmatch(text):
+            taken, size = [line.lstrip()], len(line)
+            while len(taken) < _MOST_LINES and size < limits.MESSAGE_BYTES:
+                if (line := take()) is None:
+                    break
+                taken.append(line)
+                size += len(line)
+                closes = b'"' in _ESCAPE.sub(b"", line)
+                if closes and not _OPEN_LINE.fullmatch(b"\n".join(taken)):
+                    break
+            if _WHOLE_LINE.fullmatch(joined := b"\n".join(taken).rstrip()):
+                text = joined
+            else:  # a stray quote must not swallow the records after it
+                unread.extendleft(reversed(taken[1:]))
+        yield text
 
 
 def is_line_protocol(value: bytes) -> bool:

@@ -2,7 +2,7 @@
 
 import json
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from confluent_kafka.schema_registry import Schema, SchemaRegistryClient
 from confluent_kafka.schema_registry.error import SchemaRegistryError
@@ -15,8 +15,20 @@ from streamer.errors import StreamerError
 from streamer.settings.input import RegistrySettings
 
 _TIMEOUT = 5
-_SCHEMA_NOT_FOUND = 40403
+"""Seconds for one request. The poll loop waits that long, so it is far below a session's end."""
+_NOT_FOUND = (40401, 40402, 40403)
+"""The registry's codes for a subject, a version and a schema that it does not have."""
 _LARGEST_ID = 2**31 - 1
+
+
+class WriterSchema(NamedTuple):
+    """A schema, ready to read with."""
+
+    wrapped: Any
+    """A record whose one field, `datum`, has the schema. It reads the same bytes, and fastavro
+    resolves references only under a record, not under a union."""
+    branches: tuple[str, ...]
+    """The name of each type, if the schema is a union."""
 
 
 class Registry:
@@ -33,20 +45,20 @@ class Registry:
             self._client = SchemaRegistryClient(options)
         except (OSError, ValueError) as error:
             raise StreamerError(f"input.registry cannot be used: {error}") from None
-        self._parsed: dict[int, Any] = {}
+        self._parsed: dict[int, WriterSchema | Unusable] = {}
 
-    def schema(self, schema_id: int) -> Any:
+    def schema(self, schema_id: int) -> WriterSchema | Unusable:
         """The parsed schema, or the `Unusable` that its messages get. Raises `Unavailable`."""
         if schema_id in self._parsed:
             return self._parsed[schema_id]
-        unknown = Unusable("unknown_schema", f"the registry has no schema {schema_id}")
+        unknown = Unusable("unknown_schema", f"the registry lacks schema {schema_id} or a part")
         if schema_id > _LARGEST_ID:
             return unknown
         try:
             schema = self._client.get_schema(schema_id)
             texts = self._texts(schema, {})
         except SchemaRegistryError as error:
-            if error.error_code == _SCHEMA_NOT_FOUND:
+            if error.error_code in _NOT_FOUND:
                 return unknown
             raise self._outage(f"answered with HTTP {error.http_status_code}") from None
         except Exception as error:  # the client lets its HTTP library's errors through
@@ -60,7 +72,10 @@ class Registry:
         for reference in schema.references or []:
             if reference.name and reference.subject and reference.name not in done:
                 done[reference.name] = None
-                found = self._client.get_version(reference.subject, reference.version or "latest")
+                # A soft-deleted version still serves the schemas that refer to it.
+                found = self._client.get_version(
+                    reference.subject, reference.version or "latest", deleted=True
+                )
                 texts += self._texts(found.schema, done)
         return [*texts, schema.schema_str or ""]
 
@@ -80,18 +95,32 @@ def _password(settings: RegistrySettings) -> str:
     return settings.password.get_secret_value() if settings.password else ""
 
 
-def _parse(schema_id: int, kind: str, texts: list[str]) -> Any:
+def _parse(schema_id: int, kind: str, texts: list[str]) -> WriterSchema | Unusable:
     if kind != "AVRO":
         return Unusable("unknown_schema", f"schema {schema_id} is not an Avro schema")
     named: dict[str, Any] = {}
     try:
-        parsed = [parse_schema(json.loads(text), named) for text in texts][-1]
-        _check_depth(parsed, named, 1, {})
+        *references, own = (json.loads(text, object_hook=_without_default) for text in texts)
+        for reference in references:
+            parse_schema(reference, named)
+        fields = [{"name": "datum", "type": own}]
+        wrapped: Any = parse_schema({"type": "record", "name": "_Datum", "fields": fields}, named)
+        own = wrapped["fields"][0]["type"]
+        _check_depth(own, named, 1, {})
     except (SchemaParseException, UnknownType, ValueError, KeyError, TypeError, RecursionError):
         return Unusable("unknown_schema", f"schema {schema_id} is not valid Avro")
     except Unusable as fault:
         return fault.kept()
-    return parsed
+    return WriterSchema(wrapped, tuple(map(_name, own)) if isinstance(own, list) else ())
+
+
+def _without_default(part: dict[str, Any]) -> dict[str, Any]:
+    """Reading needs no default, and Java stores some that fastavro refuses: null for a double."""
+    return {name: value for name, value in part.items() if name != "default"}
+
+
+def _name(schema: Any) -> str:
+    return schema if isinstance(schema, str) else str(schema.get("name") or schema["type"])
 
 
 def _check_depth(schema: Any, named: dict[str, Any], depth: int, seen: dict[str, int]) -> None:
