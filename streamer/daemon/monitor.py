@@ -74,7 +74,7 @@ class Monitor:
     def _report_streams(self) -> None:
         running = self._assignment.running
         statuses = {
-            number: partition.scorer.engine.status() if partition.scorer.engine else []
+            number: engine.status() if (engine := partition.scorer.pipeline.engine) else []
             for number, partition in running.items()
         }
         self._board.statuses = statuses

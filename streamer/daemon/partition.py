@@ -14,10 +14,10 @@ from streamer.daemon.inbox import Inbox
 from streamer.daemon.outbox import Outbox
 from streamer.daemon.restore import Restored
 from streamer.daemon.schedule import Schedule
-from streamer.decode import Decoded, Unavailable
-from streamer.engine import Output
+from streamer.decode import Unavailable
 from streamer.events import Event
 from streamer.kafka.client import TRANSACTION_TIMEOUT, Interrupted
+from streamer.pipeline import Result
 from streamer.records import Messages
 from streamer.state import Checkpoint
 
@@ -91,7 +91,7 @@ class Partition:
         if self.inbox and not (self.scorer.busy or self._gathering or self._held_back(now)):
             self._begin_batch(now)
         if finished := self.scorer.finish():
-            self._end_batch(*finished)
+            self._end_batch(finished)
         if self._commit is None and not self.rereading:
             self._commit_what_is_due(time.monotonic())
 
@@ -134,7 +134,8 @@ class Partition:
         self._batch, self._retry_at = batch, 0.0
         self._schedule.read(self.inbox.remove(batch))
 
-    def _end_batch(self, decoded: Decoded, output: Output | None) -> None:
+    def _end_batch(self, result: Result) -> None:
+        decoded, output = result.decoded, None
         assert self._batch is not None
         batch, self._batch = self._batch, None
         self.position = int(batch.offsets[-1]) + 1
@@ -142,7 +143,7 @@ class Partition:
             return
         self._outbox.add_dead_letters(decoded.rejected)
         self._context.metrics.decoded(decoded)
-        if output:
+        for _, output, _ in result.scored:
             self._outbox.add_events(output.events)
             self._outbox.add_anomalies(output.anomalies)
             self._context.metrics.scored(output)
@@ -156,11 +157,11 @@ class Partition:
             self._begin_commit(now, with_state)
 
     def _can_store(self) -> bool:
-        return not (self.scorer.busy or self.scorer.decoder.held)
+        return self.scorer.pipeline.can_dump
 
     def _apply_outside_inputs(self, now: float) -> bool:
         """Whether the state has changed in a way that re-reading the input would not repeat."""
-        engine, changed = self.scorer.engine, False
+        engine, changed = self.scorer.pipeline.engine, False
         for offset, feedback in self._context.feedback.since(self._feedback_offset):
             self._feedback_offset = offset + 1
             if engine and engine.feedback(feedback):
@@ -180,11 +181,10 @@ class Partition:
             head = replace(
                 self._head,
                 key=self._context.settings.input.key,
-                features=self.scorer.decoder.features,
                 offset=self.position,
                 feedback_offset=self._feedback_offset,
             )
-            state = Checkpoint(head, self.scorer.engine.dump() if self.scorer.engine else {})
+            state = Checkpoint(head, self.scorer.pipeline.dump())
         outbox, self._outbox = self._outbox, Outbox(self._context.settings.kafka, self.number)
         job = partial(self._committer.commit, outbox.records, self.position, state)
         self._commit = _Commit(self._context.workers.start(job), outbox.events, now)

@@ -16,6 +16,7 @@ from streamer.decode import changed_features
 from streamer.errors import StreamerError
 from streamer.kafka import topics
 from streamer.kafka.client import FETCH_WAIT, REQUEST_TIMEOUT, Interrupted, Member, Reader
+from streamer.records import Feature
 from streamer.settings import Settings
 from streamer.state import BadState, Checkpoint, Head, Record, Store
 
@@ -57,7 +58,11 @@ def restore(context: Context, member: Member, number: int, unwanted: threading.E
             partition=number,
             partitions=partitions,
             key=settings.input.key,
-            features=None,
+            topic_id="",
+            feedback_topic_id="",
+            commands_offset=0,
+            version="",
+            settings="",
             offset=_start(settings, source),
             feedback_offset=0,
         )
@@ -118,12 +123,14 @@ def _resume(
     try:
         if (stored := store.read()) is None:
             return None
-        head, parts = stored
-        _check(context, head, blank, source)
+        head, parts = stored.head, stored.parts
         try:
-            scorer = Scorer(context, blank.partition, head.features, parts)
+            scorer = Scorer(context, blank.partition, stored.features, parts)
         except (ValueError, KeyError, TypeError) as error:
             raise BadState(f"this version cannot load it ({error!r})") from error
+        _check(context, head, blank, source, scorer.decoder.features if parts else None)
+        if stored.format == 1:
+            store.replace(parts)
     except BadState as error:
         if settings.daemon.on_bad_state == "stop":
             raise StreamerError(
@@ -132,29 +139,31 @@ def _resume(
                 "up again, run once with --set daemon.on_bad_state=discard"
             ) from error
         log.warning("state discarded", partition=blank.partition, because=str(error))
-        store.discard()
+        store.replace({})
         return None
     if head.partitions < blank.partitions:
         log.warning(
             "the input has gained partitions; a key that has moved warms up again",
             partition=blank.partition,
         )
-    offset = _past_lost_input(settings, head, source)
+    offset = _past_lost_input(settings, head, source, bool(parts))
     return scorer, replace(head, offset=offset, partitions=blank.partitions)
 
 
-def _check(context: Context, head: Head, blank: Head, source: _Input) -> None:
+def _check(
+    context: Context, head: Head, blank: Head, source: _Input, features: tuple[Feature, ...] | None
+) -> None:
     if (head.group, head.topic, head.partition) != (blank.group, blank.topic, blank.partition):
         raise BadState(
             f"it belongs to group {head.group!r} on partition {head.partition} of {head.topic!r}, "
             "so check kafka.state_topic"
         )
-    if head.features:
+    if features:
         if head.key != blank.key:
             raise BadState(f"it was learned with input.key {[*head.key]}, not {[*blank.key]}")
-        if change := changed_features(context.settings, head.features):
+        if change := changed_features(context.settings, features):
             raise BadState(f"the features have changed ({change})")
-        if context.features and context.features != head.features:
+        if context.features and context.features != features:
             raise BadState("its features are not those of detector.history and detector.faults")
     reached = max(head.offset, source.committed or 0)
     if reached > source.end:
@@ -169,9 +178,9 @@ def _check(context: Context, head: Head, blank: Head, source: _Input) -> None:
         )
 
 
-def _past_lost_input(settings: Settings, head: Head, source: _Input) -> int:
+def _past_lost_input(settings: Settings, head: Head, source: _Input, learned: bool) -> int:
     # Before there are features, nothing has been learned that a gap could make inconsistent.
-    needed = head.offset if head.features else max(head.offset, source.committed or 0)
+    needed = head.offset if learned else max(head.offset, source.committed or 0)
     if needed < source.first:
         if settings.daemon.on_lost_input == "stop":
             raise StreamerError(

@@ -18,7 +18,7 @@ from streamer.settings.section import Duration, Section
 
 _BROKER = re.compile(r"(?:[\w.-]+|\[[\w:.%]+\])(?::(?P<port>\d{1,5}))?", re.ASCII)
 _TOPIC = re.compile(r"[A-Za-z0-9._-]{1,249}")
-_OWN_TOPICS = ("alerts", "dead_letter", "state", "feedback", "anomalies")
+_OWN_TOPICS = ("alerts", "dead_letter", "state", "feedback", "anomalies", "answers", "scores")
 
 
 def _to_brokers(value: object) -> object:
@@ -116,9 +116,15 @@ class KafkaSettings(Section):
     state_topic: str = Field("{group}.state.{topic}", validate_default=True)
     """Holds the windows, models and open incidents."""
     feedback_topic: str = Field("{group}.feedback", validate_default=True)
-    """Carries the verdicts of `streamer feedback`."""
+    """Carries verdicts and the other commands to the daemon."""
+    answers_topic: str = Field("{group}.answers", validate_default=True)
+    """Carries the daemon's answers to commands."""
     anomalies_topic: str | None = None
     """If set, receives every record that scores above 1."""
+    scores_topic: str | None = None
+    """If set, receives the score of every record."""
+    scores_expected: bool = False
+    """Add each feature's observed and expected value to the records of `scores_topic`."""
     client: Literal["kafka-python", "confluent"] = "kafka-python"
     """The client library. `confluent` is faster and needs the extra `fast`."""
     guarantee: Literal["exactly_once", "at_least_once"] = "exactly_once"

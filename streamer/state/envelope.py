@@ -7,9 +7,12 @@ value is a magic word, the format and the number of chunks, and then the chunk.
 import hashlib
 import struct
 from collections.abc import Mapping
+from typing import NamedTuple
 
-FORMAT = 1
+FORMAT = 2
+"""The format that is written. All earlier ones are read."""
 CHUNK_BYTES = 512 * 1024
+"""Half of what a broker takes in one record by default."""
 CHECKSUM_BYTES = 8
 
 _MAGIC = b"FEND"
@@ -40,16 +43,24 @@ def wrap(label: str, digest: bytes, content: bytes) -> dict[bytes, bytes]:
     }
 
 
-def count_chunks(value: bytes) -> int:
-    """The number of chunks that `value` is one of, if this version can read it."""
+class Prefix(NamedTuple):
+    format: int
+    chunks: int
+
+
+def read_prefix(value: bytes) -> Prefix:
+    """Raises BadState unless this version can read the record."""
     if len(value) < _PREFIX.size or not value.startswith(_MAGIC):
         raise BadState("it is damaged: the topic holds a record that is not streamer's state")
-    _, version, chunks = _PREFIX.unpack_from(value)
-    if version != FORMAT:
+    prefix = Prefix(*_PREFIX.unpack_from(value)[1:])
+    if prefix.format > FORMAT:
         raise BadState(
-            f"it has format {version}, from a newer streamer; this one reads format {FORMAT}"
+            f"it has format {prefix.format}, from a newer streamer; "
+            f"this one reads formats up to {FORMAT}"
         )
-    return int(chunks)
+    if prefix.format < 1:
+        raise BadState("it is damaged: a record has format 0")
+    return prefix
 
 
 def unwrap(
@@ -59,7 +70,7 @@ def unwrap(
     if (first := records.get(key(label, digest, 0))) is None:
         return None
     keys = []
-    for chunk in range(count_chunks(first)):
+    for chunk in range(read_prefix(first).chunks):
         keys.append(key(label, digest, chunk))
         if keys[-1] not in records:
             return None

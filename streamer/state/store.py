@@ -3,6 +3,9 @@
 A head lists the checksums of the engine's parts. New parts go in beside the old ones, then the
 head, and only then is anything deleted. So writing can stop at any record, even with no
 transaction around it, and the newest complete head still finds all its parts.
+
+Beside the checkpoint lies the last published event of each open incident. These records are written
+with the events, so they are newer than the checkpoint.
 """
 
 import re
@@ -11,26 +14,14 @@ from typing import NamedTuple
 
 import msgspec
 
+from streamer.events import Event
 from streamer.records import Feature
-from streamer.state import envelope
+from streamer.state import envelope, schemas
 from streamer.state.envelope import CHECKSUM_BYTES, BadState, Record
+from streamer.state.schemas import Head, Manifest
 
 _HEAD_KEY = re.compile(rb"head-(\d{1,18})/([0-9a-f]{16})/0")
-
-
-class Head(msgspec.Struct, frozen=True, kw_only=True):
-    """Whose state this is, what it was learned from, and how much input it has seen."""
-
-    group: str
-    topic: str
-    partition: int
-    partitions: int
-    key: tuple[str, ...]
-    features: tuple[Feature, ...] | None
-    offset: int
-    """The first input offset that the state has not seen."""
-    feedback_offset: int
-    """The same, in the feedback topic."""
+_OPEN_KEY = re.compile(rb"open/([0-9a-f]{16})/0")
 
 
 class Checkpoint(NamedTuple):
@@ -39,9 +30,14 @@ class Checkpoint(NamedTuple):
     """The parts that have changed, with None for a deleted one."""
 
 
-class _Manifest(msgspec.Struct):
+class Stored(NamedTuple):
+    """A whole checkpoint, with its parts in the format that they were written in."""
+
+    format: int
     head: Head
-    checksums: bytes
+    parts: dict[str, bytes]
+    features: tuple[Feature, ...] | None = None
+    """Format 1 keeps the features in its head. Format 2 keeps them in a part."""
 
 
 class Store:
@@ -60,16 +56,21 @@ class Store:
         self._serial = max((serial for serial, _ in self._heads), default=0)
         self._parts: dict[str, tuple[bytes, list[bytes]]] = {}
         self._unused = set(self._found)
+        self._unwritten: Mapping[str, bytes] = {}
+        self.open_incidents: dict[str, Event] = {}
+        """The last published event of each, by the incident's id."""
+        self._open_keys: dict[str, list[bytes]] = {}
+        self._read_open_incidents()
 
-    def read(self) -> tuple[Head, dict[str, bytes]] | None:
+    def read(self) -> Stored | None:
         """The newest head and all its parts. After BadState, a `write` replaces everything."""
         found, self._found = self._found, {}
         if not found:
             return None
         for value in found.values():
-            envelope.count_chunks(value)
+            envelope.read_prefix(value)
         try:
-            manifest = self._newest_manifest(found)
+            stored_format, manifest, features = self._newest_manifest(found)
             contents, places = {}, {}
             for start in range(0, len(manifest.checksums), CHECKSUM_BYTES):
                 digest = manifest.checksums[start : start + CHECKSUM_BYTES]
@@ -82,17 +83,19 @@ class Store:
         except msgspec.DecodeError as error:
             raise BadState(f"it is damaged: {error}") from error
         self._parts, self._unused = places, set(found)
-        return manifest.head, contents
+        return Stored(stored_format, manifest.head, contents, features)
 
-    def discard(self) -> None:
-        """Let the next `write` delete every part that is stored now."""
+    def replace(self, parts: Mapping[str, bytes]) -> None:
+        """Let the next `write` delete every part that is stored now, and store these as well."""
+        self._unwritten = parts
         for name in list(self._parts):
             self._unused.update(self._parts.pop(name)[1])
 
     def write(self, checkpoint: Checkpoint) -> tuple[list[Record], list[Record], list[Record]]:
         """New parts, the head, and deletions. Each must be stored before the next is sent."""
         parts: dict[bytes, bytes] = {}
-        for name, content in checkpoint.parts.items():
+        changed, self._unwritten = {**self._unwritten, **checkpoint.parts}, {}
+        for name, content in changed.items():
             old_digest, old_keys = self._parts.pop(name, (None, []))
             self._unused.update(old_keys)
             if content is not None:
@@ -105,18 +108,54 @@ class Store:
                     parts |= records
         self._serial += 1
         checksums = b"".join(digest for digest, _ in self._parts.values())
-        manifest = msgspec.msgpack.encode(_Manifest(checkpoint.head, checksums))
+        manifest = msgspec.msgpack.encode(Manifest(checkpoint.head, checksums))
         head = envelope.wrap(f"head-{self._serial}", envelope.checksum(manifest), manifest)
         deleted, self._unused = self._unused.difference(head), set(head)
         return list(parts.items()), list(head.items()), [(key, None) for key in sorted(deleted)]
 
-    def _newest_manifest(self, found: Mapping[bytes, bytes]) -> _Manifest:
-        complete = [
-            (serial, msgspec.msgpack.decode(head[0], type=_Manifest))
-            for serial, digest in self._heads
-            if (head := envelope.unwrap(f"head-{serial}", digest, found))
-        ]
+    def note(self, events: Iterable[Event]) -> list[Record]:
+        """The records that bring the open incidents up to date, to be written with `events`."""
+        written: list[Record] = []
+        replaced: list[bytes] = []
+        for incident, event in {event.incident: event for event in events}.items():
+            self.open_incidents.pop(incident, None)
+            replaced += self._open_keys.pop(incident, [])
+            if event.type != "resolved":
+                content = schemas.encode_incident(event)
+                records = envelope.wrap("open", envelope.checksum(content), content)
+                self.open_incidents[incident], self._open_keys[incident] = event, list(records)
+                written += records.items()
+        kept = {key for key, _ in written}
+        return written + [(key, None) for key in replaced if key not in kept]
+
+    def _read_open_incidents(self) -> None:
+        """A record that cannot be read stays with the rest, for `read` to judge or `write` to
+        delete. So the incidents of damaged state can still be resolved."""
+        for match in filter(None, map(_OPEN_KEY.fullmatch, list(self._found))):
+            try:
+                whole = envelope.unwrap("open", bytes.fromhex(match[1].decode()), self._found)
+                if whole is None:
+                    continue
+                event = schemas.decode_incident(whole[0])
+            except (BadState, msgspec.DecodeError):
+                continue
+            self.open_incidents[event.incident] = event
+            self._open_keys.setdefault(event.incident, []).extend(whole[1])
+            for key in whole[1]:
+                del self._found[key]
+                self._unused.remove(key)
+
+    def _newest_manifest(
+        self, found: Mapping[bytes, bytes]
+    ) -> tuple[int, Manifest, tuple[Feature, ...] | None]:
+        complete = []
+        for serial, digest in self._heads:
+            if whole := envelope.unwrap(f"head-{serial}", digest, found):
+                stored_format = envelope.read_prefix(found[whole[1][0]]).format
+                manifest, features = schemas.decode_head(whole[0], stored_format)
+                # Without transactions, a replica that was frozen can repeat its successor's serial.
+                rank = serial, manifest.head.offset
+                complete.append((rank, (stored_format, manifest, features)))
         if not complete:
             raise BadState("it is damaged: its head record is missing")
-        # Without transactions, a replica that was frozen can repeat its successor's serial.
-        return max(complete, key=lambda pair: (pair[0], pair[1].head.offset))[1]
+        return max(complete, key=lambda pair: pair[0])[1]

@@ -1,25 +1,39 @@
 import itertools
 
+import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from streamer.events import Event, KafkaSource
 from streamer.kafka.client import MAX_RECORD_BYTES
-from streamer.records import Feature
-from streamer.state import BadState, Checkpoint, Head, Store
+from streamer.state import BadState, Checkpoint, Head, Store, envelope
+from tests.upgrade.fixtures import topic_parts, unpacked
+
+HEAD = {
+    "group": "g",
+    "topic": "t",
+    "topic_id": "id",
+    "partition": 0,
+    "partitions": 1,
+    "key": (),
+    "offset": 0,
+    "feedback_topic_id": "",
+    "feedback_offset": 0,
+    "commands_offset": 0,
+    "version": "1",
+    "settings": "{}",
+}
 
 
 def head(offset):
-    return Head(
-        group="g",
-        topic="t",
-        partition=0,
-        partitions=1,
-        key=(),
-        features=(Feature("x"),),
-        offset=offset,
-        feedback_offset=0,
-    )
+    return Head(**HEAD | {"offset": offset})
+
+
+def read(store):
+    stored = store.read()
+    assert stored.format == 2
+    return stored.head, stored.parts
 
 
 def write(store, offset, parts):
@@ -46,17 +60,17 @@ def test_a_crash_at_any_record_leaves_the_last_checkpoint_or_the_new_one(steps):
             state = head(offset), parts
         if crash_at is None:
             assert len(log) == len(parts) + 1  # what crashes left behind has gone too
-            assert Store(log).read() == state
+            assert read(Store(log)) == state
         else:
             store = Store(log)
-            assert store.read() == state
+            assert read(store) == state
 
 
 def test_a_part_over_the_record_limit_comes_back_whole():
     large = bytes(range(256)) * 12_000
     log = write(Store(), 1, {"large": large})
     assert max(len(key) + len(value) for key, value in log) < MAX_RECORD_BYTES
-    assert Store(log).read() == (head(1), {"large": large})
+    assert read(Store(log)) == (head(1), {"large": large})
 
 
 def test_a_part_that_has_not_changed_is_not_written_again():
@@ -73,7 +87,7 @@ def test_a_late_checkpoint_of_a_frozen_replica_does_not_replace_its_successors()
     successor = Store(log)
     successor.read()
     log += write(successor, 3, {"live": b"3"})
-    assert Store(log + late).read() == (head(3), {"live": b"3", "segment": b"s"})
+    assert read(Store(log + late)) == (head(3), {"live": b"3", "segment": b"s"})
 
 
 def test_an_empty_topic_holds_no_state():
@@ -90,8 +104,8 @@ def test_every_flipped_byte_and_missing_record_is_noticed():
 
 
 def test_a_newer_format_is_named_as_such():
-    with pytest.raises(BadState, match="format 2, from a newer streamer"):
-        Store([(b"any key", b"FEND\x00\x02 and any layout")]).read()
+    with pytest.raises(BadState, match="format 3, from a newer streamer"):
+        Store([(b"any key", b"FEND\x00\x03 and any layout")]).read()
 
 
 def test_a_write_after_bad_state_clears_the_topic():
@@ -101,4 +115,51 @@ def test_a_write_after_bad_state_clears_the_topic():
         store.read()
     log = compacted(log + write(store, 0, {}))
     assert len(log) == 1
-    assert Store(log).read() == (head(0), {})
+    assert read(Store(log)) == (head(0), {})
+
+
+def test_format_1_is_read_and_the_next_checkpoint_replaces_all_of_it():
+    log = list(map(tuple, unpacked("topic")))
+    store = Store(log)
+    stored = store.read()
+    assert (stored.format, stored.parts, len(stored.features)) == (1, topic_parts(), 5)
+    assert (stored.head.topic, stored.head.offset, stored.head.feedback_offset) == (
+        "units",
+        4163,
+        3,
+    )
+
+    store.replace({"kept": b"1", "changed": b"1", "epochs": stored.parts["epochs"]})
+    records = write(store, 4200, {"changed": b"2"})
+    head_at = next(n for n, (key, _) in enumerate(records) if key.startswith(b"head"))
+    assert Store(log + records[:head_at]).read() == stored
+    log = compacted(log + records)
+    assert {envelope.read_prefix(value).format for _, value in log} == {2}
+    assert read(Store(log))[1] == {"kept": b"1", "changed": b"2", "epochs": stored.parts["epochs"]}
+
+
+@pytest.mark.parametrize("field", [*HEAD, "unknown"])
+def test_a_head_with_a_field_missing_or_unknown_is_refused(field):
+    fields = {k: v for k, v in HEAD.items() if k != field} if field in HEAD else HEAD | {field: 1}
+    content = msgspec.msgpack.encode({"head": fields, "checksums": b""})
+    with pytest.raises(BadState, match=field):
+        Store(envelope.wrap("head-1", envelope.checksum(content), content).items()).read()
+
+
+def event(incident, step, records=1):
+    source = KafkaSource("t", 0, 0)
+    facts = {"key": "k", "time": None, "score": 2.0, "model": 1, "features": [], "source": source}
+    return Event(version=1, id=step, incident=incident, type=step, records=records, **facts)
+
+
+def test_open_incidents_outlive_checkpoints_and_damage_and_go_when_resolved():
+    store = Store()
+    log = write(store, 1, {"a": b"1"})
+    log += store.note([event("x", "opened"), event("y", "opened"), event("z", "opened")])
+    log += store.note([event("x", "updated"), event("y", "resolved"), event("z", "opened")])
+    store = Store(log)
+    store.read()
+    log = compacted(log + write(store, 2, {"a": b"2"}))
+    still_open = {"x": event("x", "updated"), "z": event("z", "opened")}
+    assert Store([*log, (b"foreign", b"record")]).open_incidents == still_open
+    assert len(compacted(log + store.note([event("x", "resolved"), event("z", "resolved")]))) == 2
