@@ -19,6 +19,7 @@ from streamer.records import Feature
 from streamer.settings.detection import DetectionSettings
 
 FEATURES, RECORDS = 32, 40_000
+NAMES = [f"f{i}" for i in range(FEATURES)]
 
 
 def least_seconds(*jobs, rounds=9) -> np.ndarray:
@@ -47,7 +48,7 @@ def new_engine() -> Engine:
 def refits_of(values: np.ndarray) -> list[Refit]:
     """Those that the engine asks for once its window is full."""
     engine, refits = new_engine(), []
-    engine.push(batch(values))
+    engine.push(batch(NAMES, values, np.full(len(values), np.nan)))
     while not engine.advance():
         for refit in engine.take_refits():
             engine.deliver(refit, refit.run())
@@ -95,7 +96,7 @@ def memory(name: str, autocorrelation: float) -> str:
     engine = new_engine()
     for start in range(0, len(values), 100):
         times = 10.0 * np.arange(start, start + 100)
-        engine.process(replace(batch(values[start : start + 100], start), times=times))
+        engine.process(batch(NAMES, values[start : start + 100], times, start))
         sizes.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
     megabytes = np.mean(sizes[-100:]) / 1e6

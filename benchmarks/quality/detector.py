@@ -1,45 +1,114 @@
-"""The product's engine on one stream, with its default settings and no labels."""
+"""The product's engine, in this process, with its default settings and no labels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.quality.streams import Labelled
+from benchmarks.quality.streams import Series
 from streamer.engine import Engine
 from streamer.events import Event, Feedback, FileSource
 from streamer.records import Batch, Feature
 from streamer.settings.detection import DetectionSettings
+
+BATCH_ROWS = 8192
+
+
+class Incident(NamedTuple):
+    """From where it opened to where it resolved, or to the end: as rows, or as epoch seconds."""
+
+    opened: float
+    resolved: float
+    kind: str = "novelty"
 
 
 @dataclass(frozen=True)
 class Run:
     scores: np.ndarray
     flagged: np.ndarray
-    opened: list[int]
-    """The rows at which incidents opened."""
-    events: list[Event] = ()
+    incidents: list[Incident]
+    """By rows."""
+    events: list[Event] = field(default_factory=list)
+
+    @property
+    def novelties(self) -> list[Incident]:
+        return [incident for incident in self.incidents if incident.kind == "novelty"]
+
+    @property
+    def firing(self) -> np.ndarray:
+        """Whether a novelty is open at each row."""
+        firing = np.zeros(len(self.scores), bool)
+        for opened, resolved, _ in self.novelties:
+            firing[opened : resolved + 1] = True
+        return firing
 
 
-def batch(values: np.ndarray, start: int = 0) -> Batch:
-    n = len(values)
-    zeros = np.zeros(n, np.int64)
-    return Batch(values, np.full(n, np.nan), np.arange(start, start + n), zeros, zeros)
+def batch(names, values, times, first=0, key_index=None, keys=("",)) -> Batch:
+    """Rows whose offsets count from `first`."""
+    zeros = np.zeros(len(values), np.int64)
+    return Batch(
+        values,
+        times,
+        first + np.arange(len(values)),
+        zeros,
+        zeros if key_index is None else key_index,
+        keys,
+        features=tuple(map(Feature, names)),
+    )
 
 
-def engine_for(stream: Labelled, recipe=None) -> Engine:
-    settings = DetectionSettings(detector={"warmup": stream.warmup})
-    features = [Feature(name) for name in stream.names]
-    return Engine(settings, features, FileSource(stream.file, 0), recipe=recipe)
+def rows_of(series: Series, start: int, stop: int) -> Batch:
+    return batch(series.features, series.values[start:stop], series.times[start:stop], start)
 
 
-def run(stream: Labelled, recipe=None, verdict: tuple[int, Feedback] | None = None) -> Run:
+def engine_for(series: Series, recipe=None) -> Engine:
+    settings = DetectionSettings(detector={"warmup": series.warmup})
+    origin = FileSource(series.name, 0)
+    if "features" in Engine.__init__.__annotations__:  # Until features belong to batches.
+        return Engine(settings, [*map(Feature, series.features)], origin, recipe=recipe)
+    return Engine(settings, origin, timezone=series.timezone, recipe=recipe)
+
+
+def run(series: Series, recipe=None, verdict: tuple[int, Feedback] | None = None) -> Run:
     """`verdict` is feedback to give, after that many rows."""
-    engine, cut = engine_for(stream, recipe), verdict[0] if verdict else len(stream.values)
-    outputs = [engine.process(batch(stream.values[:cut]))]
-    if verdict:
-        engine.feedback(verdict[1])
-        outputs.append(engine.process(batch(stream.values[cut:], cut)))
+    engine, outputs = engine_for(series, recipe), []
+    starts = sorted({*range(0, len(series), BATCH_ROWS), verdict[0] if verdict else 0})
+    for start, stop in zip(starts, [*starts[1:], len(series)], strict=True):
+        if verdict and start == verdict[0]:
+            engine.feedback(verdict[1])
+        outputs.append(engine.process(rows_of(series, start, stop)))
     scores = np.concatenate([output.scores for output in outputs])
     events = [event for output in outputs for event in output.events]
-    opened = [event.source.row for event in events if event.type == "opened"]
-    return Run(scores, scores > 1, opened, events)
+    return Run(scores, scores > 1, _incidents(events, _row, len(series) - 1), events)
+
+
+def run_fleet(units: list[Series], recipe=None) -> list[list[Incident]]:
+    """Each unit's incidents, by times. The units are the keys of one partition, in time order."""
+    engine, keys, events = engine_for(units[0], recipe), [unit.name for unit in units], []
+    times = np.concatenate([unit.times for unit in units])
+    values = np.concatenate([unit.values for unit in units])
+    index = np.repeat(np.arange(len(units)), list(map(len, units)))
+    order = np.argsort(times, kind="stable")
+    for start in range(0, len(order), BATCH_ROWS):
+        rows = order[start : start + BATCH_ROWS]
+        records = batch(units[0].features, values[rows], times[rows], start, index[rows], keys)
+        events += engine.process(records).events
+    return [_incidents([e for e in events if e.key == key], _time, times.max()) for key in keys]
+
+
+def _incidents(events: list[Event], place, end: float) -> list[Incident]:
+    ends = {event.incident: place(event) for event in events if event.type == "resolved"}
+    return [
+        Incident(place(event), ends.get(event.incident, end), event.kind)
+        for event in events
+        if event.type == "opened"
+    ]
+
+
+def _row(event: Event) -> int:
+    return event.source.row
+
+
+def _time(event: Event) -> float:
+    return datetime.fromisoformat(event.time).timestamp()
