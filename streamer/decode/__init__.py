@@ -8,7 +8,7 @@ features (`choice`). From then on a format reads just the wanted fields, column 
 from streamer.decode.decoder import Decoder
 from streamer.decode.features import changed_features
 from streamer.decode.files.priors import load_priors
-from streamer.decode.files.read import Chunk, file_messages, read_file
+from streamer.decode.files.read import Chunk, file_messages, read_file, read_files
 from streamer.decode.results import REASONS, Decoded, Notice, Rejected, Unavailable
 
 __all__ = [
@@ -23,4 +23,5 @@ __all__ = [
     "file_messages",
     "load_priors",
     "read_file",
+    "read_files",
 ]

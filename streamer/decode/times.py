@@ -106,7 +106,7 @@ class TimeReader:
 
     def fault(self, cells: Cells, row: int) -> Unusable:
         """The refusal of a record whose time is UNREADABLE."""
-        record = {name: [cells[name][row]] for name in _fields(self._given)}
+        record = {name: [cells[name][row]] for name in time_fields(self._given)}
         return bad_time(time_cells(self._given, record)[0])
 
     def _series(self, cells: Cells, row: int) -> str:
@@ -128,13 +128,13 @@ class TimeReader:
         return time
 
 
-def _fields(given: InputSettings) -> tuple[str, ...]:
+def time_fields(given: InputSettings) -> tuple[str, ...]:
     return (given.time,) if isinstance(given.time, str) else given.time or ()
 
 
 def time_cells(given: InputSettings, cells: Cells) -> Sequence[Cell]:
     """The time field's cells, or those of a date and a clock joined by a space."""
-    columns = [cells[name] for name in _fields(given)]
+    columns = [cells[name] for name in time_fields(given)]
     return columns[0] if len(columns) == 1 else list(map(_joined, *columns))
 
 
@@ -147,7 +147,7 @@ def _joined(day: Cell, clock: Cell) -> str | None:
 
 def is_readable(given: InputSettings, record: Record) -> bool:
     """Whether the record's time can be read. One without a time passes."""
-    if not (cells := {name: [record.get(name)] for name in _fields(given)}):
+    if not (cells := {name: [record.get(name)] for name in time_fields(given)}):
         return True
     return bool(to_seconds(time_cells(given, cells), given.time_format)[0] != UNREADABLE)
 

@@ -5,12 +5,14 @@ import json
 import re
 
 import numpy as np
+import pyarrow as pa
 import pytest
+from pyarrow import csv, parquet
 
-from streamer.decode import file_messages, limits, load_priors, read_file
+from streamer.decode import file_messages, limits, load_priors, read_file, read_files
 from streamer.errors import StreamerError
 from streamer.settings import Settings
-from tests.support.decoding import decode, read, readings, said, settings
+from tests.support.decoding import decode, gather, read, readings, said, settings
 
 ROWS = [{"flow": row["flow"] * 4, "heat": row["heat"]} for row in readings(30)]
 TIMES = [f"2024-03-{day:02} 08:00:00" for day in range(1, 31)]
@@ -64,6 +66,12 @@ VARIANTS = {
     "header in capitals": "TIME ,flow,heat,Fault\n" + BODY,
     "typographic minus": CLEAN.replace(",-", ",\N{MINUS SIGN}"),
     "no last line end": CLEAN.rstrip(),
+    "spaces": CLEAN.replace(" ", "T").replace(",", "   ").replace("\n", "  \n "),
+    "spaces, as NumPy writes": "# run 7\n# " + CLEAN.replace(" ", "T").replace(",", " "),
+    "spaces, as R writes": re.sub(r"(2024.*?),", r'"7" "\1",', CLEAN).replace(",", " "),
+    "dates with dots": re.sub(r"2024-03-(..)", r"\1.03.2024", CLEAN),
+    "dates with the day first": re.sub(r"2024-03-(..)", r"\1/03/2024", CLEAN),
+    "dates with the month first": re.sub(r"2024-03-(..)", r"3/\1/2024", CLEAN),
     "JSON Lines": "\ufeff" + as_json_lines(),
 }
 
@@ -143,6 +151,10 @@ def test_rows_of_units_and_totals_are_rejected(save):
         ("#,a\n,kg\n1,2\n3,4\n", {"ignore": "#"}, [{"a": 2}, {"a": 4}]),
         ("0,1\n3,4\n", {}, [{"0": 3, "1": 4}]),
         ("id,400\n1,2\n", {}, [{"400": 2}]),
+        ("a,a,a.1,a\n1,2,3,4\n", {}, [{"a": 1, "a.1": 3, "a.2": 2, "a.3": 4}]),
+        ("flow rate\n1 234\n12\n", {}, [{"flow rate": 1234}, {"flow rate": 12}]),
+        (" 1.5  2\n-3  4\n", {"columns": 2}, [{"0": 1.5, "1": 2}, {"0": -3, "1": 4}]),
+        ('m a=1,s="x\n\ny"\nm a=2\n', {"format": "influx"}, [{"a": 1}, {"a": 2}]),
         ("3,4\n", {"columns": ["a", "b"]}, [{"a": 3, "b": 4}]),
         ("a;b\n1,234;5\n", {"decimal": ","}, [{"a": 1.234, "b": 5}]),
         ("a;b\n1,234;5\n", {"decimal": "."}, [{"a": 1234, "b": 5}]),
@@ -168,13 +180,16 @@ def test_labels_may_be_words(save):
         (CLEAN, {"key": "@key"}, "a file has no message key"),
         (CLEAN, {"filter": {"fault": 7}}, "no row passes input.filter"),
         ("t,x\n04/07/16 00,1\n", {"time": "t"}, "time_format='%d/%m/%y %H' or .*'%m/%d/%y %H'$"),
-        ("t,x\n14/07/2016,1\n", {"time": "t"}, "use --set input.time_format='%d/%m/%Y'$"),
+        ("t,x\n04/07/2016,1\n", {"time": "t"}, "time_format='%d/%m/%Y' or .*'%m/%d/%Y'$"),
+        ("t,x\n14/07/16,1\n", {"time": "t"}, "use --set input.time_format='%d/%m/%y'$"),
         ("t,x\n45000.5,1\n", {"time": "t"}, 'input.time_format to "s" or "spreadsheet"'),
         ("a;b\n1,234;5\n", {}, "'1,234' could have .* input.decimal"),
-        ("a,a\n1,2\n", {}, "2 columns are called 'a'"),
+        (b"PK\x03\x04\x14\x00", {}, "a workbook .* save the sheet as CSV"),
+        (b"PAR1\x15\x00 cut short", {}, "Parquet"),
+        (b"k,a\n" + b"x,1\n" * 2000 + b"\xe9,1\n", {"key": "k"}, "not UTF-8"),
         ("1.5,2\n3,4\n", {}, "no header row.* input.columns"),
         ("id,b\n1,x\n", {}, "no field to learn from; left out as text: 'b'"),
-        ("a b\n1 2\n3 4\n", {}, "the fields are 'a b'; the delimiter must be"),
+        ("a:b\n1:2\n3:4\n", {}, "the fields are 'a:b'; the delimiter must be"),
         ("m,host=a x=1,y=2\n", {}, 'set input.format = "influx"'),
         ("", {}, "there are no rows"),
         (HEADER, {}, "there are no rows"),
@@ -195,6 +210,67 @@ def test_the_label_must_exist_and_cannot_be_learned_from(save):
         read(save(CLEAN), label="falt")
     with pytest.raises(StreamerError, match="cannot also be a key or a feature"):
         read(save(CLEAN), settings(features=["flow", "fault"]), "fault")
+
+
+def test_a_repeated_label_is_refused_since_its_copy_would_be_learned_from(save):
+    with pytest.raises(StreamerError, match="several columns are called 'y'"):
+        read(save("x,y,y\n1,0,0\n"), label="y")
+
+
+def zeek_log(names, *rows):
+    header = ["#separator \\x09", "#path\tconn", "\t".join(["#fields", *names]), "#types\tcount"]
+    return "\n".join([*header, *("\t".join(map(str, row)) for row in rows), "#close\t2024\n"])
+
+
+def test_joined_zeek_logs_are_one_table_even_if_the_fields_change(save):
+    logs = [
+        zeek_log("abc", *[(1, 2, 3)] * 9),
+        zeek_log("abc", (4, 5, 6)),
+        zeek_log("cxa", (9, 0, 7)),
+    ]
+    result = read(save("".join(logs)))
+    assert result.records[-2:] == [{"a": 4, "b": 5, "c": 6}, {"a": 7, "b": None, "c": 9}]
+    assert (result.places[-1], result.rejected) == ((10, 0), [])
+
+
+@pytest.mark.parametrize("unit", [pa.timestamp("s"), pa.timestamp("ns", "Asia/Tokyo")], ids=str)
+def test_parquet_gives_the_records_of_the_same_csv(save, tmp_path, unit):
+    table = csv.read_csv(save(CLEAN))
+    table = table.set_column(0, "time", table["time"].cast(unit))
+    parquet.write_table(table, tmp_path / "rows.parquet", row_group_size=7)
+    assert read(tmp_path / "rows.parquet", GIVEN, "fault") == read(save(CLEAN), GIVEN, "fault")
+
+
+def test_parquet_keeps_nested_fields_texts_and_the_numbers_of_empty_rows(tmp_path):
+    columns = {
+        "unit": pa.array(['a,"\nb', None, "007"]).dictionary_encode(),
+        "pump": [{"flow": 0.1, "on": True}, None, {"flow": 1e-300, "on": None}],
+        "spectrum": [[1.0], None, [2.0]],
+    }
+    parquet.write_table(pa.table(columns), tmp_path / "rows")
+    result = read(tmp_path / "rows", settings(key="unit"))
+    assert result.records == [
+        {"pump.flow": 0.1, "pump.on": 1},
+        {"pump.flow": 1e-300, "pump.on": None},
+    ]
+    assert (result.keys, result.reasons) == (['a,"\nb', "007"], {(1, 0): "no_key"})
+    assert "'spectrum'" in said(result, "left_out")[0]
+
+
+@pytest.mark.parametrize("cut", [3, 20])
+@pytest.mark.parametrize("form", ["clean", "columns reversed", "tabs", "JSON Lines"])
+def test_several_files_are_one_input_whatever_the_layout_of_each(save, form, cut):
+    lines = list(filter(None, VARIANTS[form].splitlines()))
+    rest = lines[cut:] if form == "JSON Lines" else [lines[0], *lines[cut + 1 :]]
+    paths = [
+        save(HEADER, "quiet.csv"),
+        save("".join(CLEAN.splitlines(keepends=True)[: cut + 1]), "first.csv"),
+        save("\n".join(rest)),
+    ]
+    chunks = list(read_files(paths, GIVEN, "fault"))
+    result = gather([chunk.decoded for chunk in chunks], chunks[-1].features)
+    assert (result.records, result.places) == (ROWS, [(row, 0) for row in range(30)])
+    assert chunks[-1].first_rows == (0, 0, cut)
 
 
 def test_history_chooses_the_features_and_faults_are_bound_to_them(save):

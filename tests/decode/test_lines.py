@@ -6,7 +6,7 @@ import io
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamer.decode.files.lines import line_blocks, split_cells, table_rows
+from streamer.decode.files.lines import line_blocks, table_rows
 
 sizes = st.integers(1, 9)
 
@@ -33,4 +33,4 @@ def test_the_rows_that_csv_wrote_are_read_back_across_blocks(table, size):
     text = io.StringIO()
     csv.writer(text).writerows(table)
     rows = table_rows(line_blocks(Pipe(text.getvalue().encode(), size)), ",")
-    assert [next(split_cells([row.decode()], ",")) for row in rows] == table
+    assert [next(csv.reader([row.decode()])) for row in rows] == table

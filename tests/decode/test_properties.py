@@ -156,7 +156,7 @@ odd_numbers = st.sampled_from(
     ),
     delimiter=st.sampled_from(",;\t"),
 )
-def test_the_fast_reader_of_numbers_gives_what_the_general_one_does(rows, delimiter, tmp_path):
+def test_a_table_read_by_columns_gives_what_its_records_do(rows, delimiter, tmp_path):
     regular = [("a", *map(str, row.values()), "x") for row in ROWS] * 2
     lines = map(delimiter.join, [("k", "flow", "heat", "mode"), *regular, *rows])
     (tmp_path / "rows.csv").write_text("\n".join(lines))
@@ -165,7 +165,7 @@ def test_the_fast_reader_of_numbers_gives_what_the_general_one_does(rows, delimi
     )
     fast = read(tmp_path / "rows.csv", given)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(TableFormat, "_numeric", lambda *_: None)
+        patch.setattr(TableFormat, "columns", Format.columns)
         assert outcome(fast) == outcome(read(tmp_path / "rows.csv", given))
 
 

@@ -3,23 +3,25 @@
 from collections.abc import Sequence
 
 from streamer.decode import times
-from streamer.decode.files.source import Source
-from streamer.decode.names import absent_names
-from streamer.decode.results import Unusable
+from streamer.decode.files.source import OpenFile
+from streamer.decode.names import absent_names, listing
+from streamer.decode.results import Notice, Unusable
 from streamer.decode.values import Cell, Record, is_blank, quoted, to_number
 from streamer.errors import StreamerError
 from streamer.settings import Settings
 from streamer.settings.input import MESSAGE_KEY
 
-_SPREADSHEET_DAYS = (32874, 54789)  # 1990 to 2050
+_SPREADSHEET_DAYS = (32874, 54789)
+"""The serial days of 1990 and 2050."""
 
 
-def first_records(source: Source) -> list[Record]:
+def first_records(source: OpenFile) -> list[Record]:
     """The records of the file's first rows. Raises if there is none."""
     if not source.head:
         raise StreamerError("there are no rows")
     if source.head[0] in (b"[", b"{"):
         raise StreamerError("JSON must have one record on each line; jq -c '.[]' makes it so")
+    source.reader.prepare(source.head)
     parsed = [record for row in source.head for record in source.reader.records(row)]
     records = [record for record in parsed if not isinstance(record, Unusable)]
     if not records:
@@ -29,6 +31,18 @@ def first_records(source: Source) -> list[Record]:
 
 def field_names(records: Sequence[Record]) -> dict[str, None]:
     return dict.fromkeys(name for record in records for name in record)
+
+
+def layout_notices(source: OpenFile) -> list[Notice]:
+    """What a table's columns are called where its header does not say, and which are not read."""
+    notices = []
+    if source.layout and (names := source.layout.repeated):
+        copy = quoted(f"{names[0]}.1")
+        message = f"the header repeats {listing(names)}: later copies are numbered, as in {copy}"
+        notices.append(Notice("chosen", message))
+    if source.layout and (names := source.layout.left_out):
+        notices.append(Notice("left_out", f"left out as lists, maps or bytes: {listing(names)}"))
+    return notices
 
 
 def check_names(settings: Settings, records: Sequence[Record], label: str | None) -> None:
@@ -41,28 +55,57 @@ def check_names(settings: Settings, records: Sequence[Record], label: str | None
             raise StreamerError(absent.message)
 
 
+def with_time_format(
+    settings: Settings, records: Sequence[Record]
+) -> tuple[Settings, list[Notice]]:
+    """The settings with the pattern of the first rows' dates, if they need one and prove it.
+
+    14/07/2016 proves that the day comes first. With a year of two digits, nothing is proven.
+    """
+    cells = _time_cells(settings, records)
+    if settings.input.time_format is None and _misfits(cells, None):
+        match _patterns(cells):
+            case [pattern] if "%Y" in pattern:
+                given = settings.input.model_copy(update={"time_format": pattern})
+                message = f"times are read as {pattern!r}; a daemon needs that in input.time_format"
+                return settings.model_copy(update={"input": given}), [Notice("chosen", message)]
+    return settings, []
+
+
 def check_times(settings: Settings, records: Sequence[Record]) -> None:
     """Raise, naming the setting, if the times cannot be read or could be read in two ways."""
-    name, time_format = settings.input.time, settings.input.time_format
-    cells = [record[name] for record in records if name and not is_blank(record.get(name))]
-    if not cells:
-        return
-    seconds = times.to_seconds(cells, time_format)
-    bad = [cell for cell, time in zip(cells, seconds, strict=True) if time == times.UNREADABLE]
-    # A few are bad rows. More, and the pattern is wrong: 01/02 fits both orders, 13/02 only one.
-    if len(bad) > len(cells) / 10 + 2 or len(bad) == len(cells):
+    cells, time_format = _time_cells(settings, records), settings.input.time_format
+    if bad := _misfits(cells, time_format):
         raise StreamerError(f"the time {quoted(bad[0])} {_advice(cells, time_format)}")
-    if time_format is None and _could_be_days(cells):
+    if cells and time_format is None and _could_be_days(cells):
         raise StreamerError(
             f"the time {quoted(cells[0])} could be seconds or a spreadsheet's days: "
             'set input.time_format to "s" or "spreadsheet"'
         )
 
 
+def _time_cells(settings: Settings, records: Sequence[Record]) -> list[Cell]:
+    names = times.time_fields(settings.input)
+    cells = {name: [record.get(name) for record in records] for name in names}
+    return [c for c in times.time_cells(settings.input, cells) if not is_blank(c)] if cells else []
+
+
+def _misfits(cells: Sequence[Cell], time_format: str | None) -> list[Cell]:
+    """The unreadable cells, if they are too many to be bad rows and so show a wrong pattern."""
+    seconds = times.to_seconds(cells, time_format)
+    bad = [cell for cell, time in zip(cells, seconds, strict=True) if time == times.UNREADABLE]
+    return bad if len(bad) > len(cells) / 10 + 2 or len(bad) == len(cells) else []
+
+
+def _patterns(cells: Sequence[Cell]) -> list[str]:
+    """Those that fit all but the first and last cell, which may be units and totals."""
+    inner = times.patterns_that_fit(cells[1:-1] or cells)
+    return [pattern for pattern in inner if not _misfits(cells, pattern)]
+
+
 def _advice(cells: Sequence[Cell], time_format: str | None) -> str:
     problem = f"does not fit {time_format!r}" if time_format else "is neither ISO 8601 nor epoch"
-    fitting = times.patterns_that_fit(cells[1:-1] or cells)  # the ends may be units and totals
-    options = " or ".join(f"--set input.time_format='{pattern}'" for pattern in fitting)
+    options = " or ".join(f"--set input.time_format='{pattern}'" for pattern in _patterns(cells))
     return f"{problem}: {f'use {options}' if options else 'set input.time_format to its pattern'}"
 
 

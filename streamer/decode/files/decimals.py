@@ -1,25 +1,37 @@
 """Numbers as spreadsheets write them: with decimal commas, and marks between thousands."""
 
+import math
 import re
 from collections.abc import Iterable
 
-from streamer.decode.values import quoted
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamer.decode.values import quoted, to_number
 from streamer.errors import StreamerError
 
-_EXPONENT = r"(?:[eE][-+]?\d+)?"
 _SPACES = " \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}'"
-_WITH_POINT = re.compile(
-    rf"[-+]?(?:[1-9]\d{{0,2}}(?:[,{_SPACES}]\d{{3}})+|\d*)(?:\.\d+)?{_EXPONENT}"
-)
-_WITH_COMMA = re.compile(
-    rf"[-+]?(?:[1-9]\d{{0,2}}(?:[.{_SPACES}]\d{{3}})+|\d*)(?:,\d+)?{_EXPONENT}"
-)
-_FROM_POINT = str.maketrans("", "", "," + _SPACES)
-_FROM_COMMA = str.maketrans(",", ".", "." + _SPACES)
-_PLAIN = re.compile(r"[-0-9.]*")
-_ONLY_COMMAS = re.compile(r"[-0-9,|]*")
-_SPACED = re.compile(rf"[{_SPACES}]\d\d\d")
-_ADDRESS = re.compile(r"\d+(?:\.\d+){3}")
+"""What may part thousands, whichever the decimal mark is."""
+_MINUS = "\N{MINUS SIGN}"
+
+
+def _spelling(decimal: str, thousands: str) -> re.Pattern[str]:
+    whole = rf"[1-9]\d{{0,2}}(?:[{thousands}{_SPACES}]\d{{3}})+|\d*"
+    return re.compile(rf"^[-+{_MINUS}]?(?:{whole})(?:[{decimal}]\d+)?(?:[eE][-+{_MINUS}]?\d+)?$")
+
+
+_WITH_POINT, _WITH_COMMA = _spelling(".", ","), _spelling(",", ".")
+_ADDRESS = re.compile(r"^\d+(?:\.\d+){3}$")
+"""An IPv4 address such as 10.100.100.100, which looks like a number with thousands points."""
+
+
+def is_number(cell: str) -> bool:
+    """Whether the cell is a number with either decimal mark."""
+    if not math.isnan(to_number(cell)):
+        return True
+    text = cell.strip()
+    spelled = _WITH_POINT.match(text) or (_WITH_COMMA.match(text) and not _ADDRESS.match(text))
+    return bool(spelled and re.match(r"[^eE]*\d", text))
 
 
 def find_mark(cells: Iterable[str]) -> str | None:
@@ -27,8 +39,8 @@ def find_mark(cells: Iterable[str]) -> str | None:
     proven: set[str] = set()
     doubtful: dict[str, str] = {}
     for cell in map(str.strip, cells):
-        if ("," in cell or "." in cell) and not _ADDRESS.fullmatch(cell):
-            point, comma = _WITH_POINT.fullmatch(cell), _WITH_COMMA.fullmatch(cell)
+        if ("," in cell or "." in cell) and not _ADDRESS.match(cell):
+            point, comma = _WITH_POINT.match(cell), _WITH_COMMA.match(cell)
             if point and comma:
                 doubtful.setdefault("," if "," in cell else ".", cell)
             elif point or comma:
@@ -44,31 +56,35 @@ def find_mark(cells: Iterable[str]) -> str | None:
     return None
 
 
-def to_plain(mark: str | None, cell: str) -> str:
-    """The cell as Python writes numbers, if it is one. `mark` decides only where it is in doubt.
+def to_plain(cells: pa.ChunkedArray, mark: str | None) -> pa.ChunkedArray:
+    """Each number without thousands marks and with a point. `mark` decides only those in doubt.
 
-    >>> [to_plain(",", cell) for cell in ("12,5", "1.234", "1.234,5", "a,b")]
+    >>> to_plain(pa.chunked_array([["12,5", "1.234", "1.234,5", "a,b"]]), ",").to_pylist()
     ['12.5', '1234', '1234.5', 'a,b']
-    >>> [to_plain(mark, "1,234") for mark in (",", ".", None)]
+    >>> [to_plain(pa.chunked_array([["1,234"]]), mark)[0].as_py() for mark in (",", ".", None)]
     ['1.234', '1234', '1,234']
     """
-    if mark != "," and _PLAIN.fullmatch(cell):
-        return cell
-    text = cell.strip().replace("\N{MINUS SIGN}", "-")
-    point, comma = _WITH_POINT.fullmatch(text), _WITH_COMMA.fullmatch(text)
-    if comma and (mark == "," or not point):
-        return cell if _ADDRESS.fullmatch(text) else text.translate(_FROM_COMMA)
-    if point and (mark == "." or not comma or "," not in text):
-        return text.translate(_FROM_POINT)
-    return cell
+    marks = rf"[,{_MINUS}{'.' if mark == ',' else ''}]|[{_SPACES}]\d\d\d"
+    marked = pc.match_substring_regex(cells, marks)
+    if not pc.any(marked).as_py():
+        return cells
+    text = pc.replace_substring(pc.utf8_trim_whitespace(cells), _MINUS, "-")
+    point, comma, address = (
+        pc.and_(marked, pc.match_substring_regex(text, spelling.pattern))
+        for spelling in (_WITH_POINT, _WITH_COMMA, _ADDRESS)
+    )
+    if mark is None:  # a number in doubt stays as it is, and is reported as unreadable
+        point, comma = (
+            pc.and_not(point, pc.and_(comma, pc.match_substring(text, ","))),
+            pc.and_not(comma, point),
+        )
+    elif mark == ".":
+        comma = pc.and_not(comma, point)
 
+    def without(thousands: str) -> pa.ChunkedArray:
+        return pc.replace_substring_regex(text, f"[{thousands}{_SPACES}]", "")
 
-def all_plain(mark: str | None, cells: list[str]) -> list[str]:
-    """`to_plain` of a whole column, at little cost where there is little to do."""
-    joined = "|".join(cells)
-    if mark == "," and _ONLY_COMMAS.fullmatch(joined) and joined.count("|") == len(cells) - 1:
-        return joined.replace(",", ".").split("|")
-    marked = "," in joined or "\N{MINUS SIGN}" in joined or (mark == "," and "." in joined)
-    if marked or (any(space in joined for space in _SPACES) and _SPACED.search(joined)):
-        return [to_plain(mark, cell) for cell in cells]
-    return cells
+    from_comma = pc.replace_substring(without("."), ",", ".")
+    return pc.if_else(
+        pc.and_not(comma, address), from_comma, pc.if_else(point, without(","), cells)
+    )

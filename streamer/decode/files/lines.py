@@ -10,8 +10,11 @@ from streamer.decode import limits
 from streamer.errors import StreamerError
 
 BOM = b"\xef\xbb\xbf"
+ZEEK_FIELDS = b"#fields\t"
 _BLOCK_BYTES = 2**17
+"""Read at once: small enough to stay in the processor's cache."""
 _ROWS_AT_ONCE = 16
+"""Rows taken between two looks at their size."""
 
 
 def line_blocks(stream: BufferedIOBase) -> Iterator[list[bytes]]:
@@ -28,12 +31,30 @@ def line_blocks(stream: BufferedIOBase) -> Iterator[list[bytes]]:
     yield rest.splitlines()
 
 
-def line_messages(blocks: Iterable[list[bytes]], comments: bool) -> Iterator[bytes]:
-    """The lines that are neither blank nor, with `comments`, start with #."""
-    for line in chain.from_iterable(blocks):
-        line = line.removeprefix(BOM).strip()
-        if line and not (comments and line.startswith(b"#")):
-            yield line
+def without_bom(blocks: Iterable[list[bytes]]) -> Iterator[bytes]:
+    """All lines. In files that were joined, any of them may start with a byte-order mark."""
+    return map(bytes.removeprefix, chain.from_iterable(blocks), repeat(BOM))
+
+
+def zeek_blocks(blocks: Iterable[list[bytes]], fields: bytes) -> Iterator[list[bytes]]:
+    """The rows of joined Zeek logs, without the # lines, in the columns of the first `#fields`."""
+    first = names = fields.split(b"\t")[1:]
+    for block in blocks:
+        rows = []
+        for line in block:
+            if line.startswith(ZEEK_FIELDS):
+                names = first if line == fields else line.split(b"\t")[1:]
+            if line.startswith(b"#") or not line:
+                continue
+            if names is not first:
+                cells = line.split(b"\t")
+                if len(cells) == len(names):
+                    by_name = dict(zip(names, cells, strict=True))
+                    line = b"\t".join(by_name.get(name, b"-") for name in first)
+                else:
+                    line = cells[0]  # so that it cannot pass for a row of the first log
+            rows.append(line)
+        yield rows
 
 
 def table_rows(blocks: Iterator[list[bytes]], delimiter: str) -> Iterator[bytes]:
@@ -65,16 +86,12 @@ def _joined(unread: deque[bytes], blocks: Iterator[list[bytes]], delimiter: str)
         if row.count(b'"') % 2:
             taken = [row]
             try:
-                next(split_cells(following(taken), delimiter, strict=True))
+                text = following(taken)
+                next(csv.reader(text, delimiter=delimiter, skipinitialspace=True, strict=True))
                 row = b"\n".join(taken)
             except csv.Error:  # a stray quote must not swallow the rows after it
                 unread.extendleft(reversed(taken[1:]))
         yield row
-
-
-def split_cells(lines: Iterable[str], delimiter: str, strict: bool = False) -> Iterator[list[str]]:
-    """The cells of each row."""
-    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
 
 
 def take(rows: Iterator[bytes], count: int, size: int) -> list[bytes]:

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from streamer.decode.decoder import Decoder
 from streamer.decode.files import checks
-from streamer.decode.files.read import chunks
+from streamer.decode.files.read import Reading
 from streamer.decode.files.source import open_source
+from streamer.decode.results import Decoded
 from streamer.decode.values import factorize
 from streamer.records import Batch, Feature, Priors
 from streamer.settings import Settings
@@ -32,13 +32,21 @@ def load_priors(
 def _read(
     path: Path, settings: Settings, features: Sequence[Feature] | None, label: str | None
 ) -> tuple[tuple[Feature, ...] | None, Batch]:
+    _, features, decoded = read_prior(path, settings, features, label)
+    return features, _concatenate([one.batch for one in decoded if one.batch])
+
+
+def read_prior(
+    path: Path, settings: Settings, features: Sequence[Feature] | None, label: str | None
+) -> tuple[Settings, tuple[Feature, ...] | None, list[Decoded]]:
+    """The settings as they apply to this file, its features, and all of its records."""
     with open_source(path, settings, label) as source:
         records = checks.first_records(source)
         settings = _within(settings, checks.field_names(records))
+        settings, _ = checks.with_time_format(settings, records)
         checks.check_times(settings, records)
-        decoder = Decoder(settings, features, reader=source.reader, label=label)
-        batches = [chunk.decoded.batch for chunk in chunks(source, decoder)]
-    return decoder.features, _concatenate([batch for batch in batches if batch])
+        chunks = list(Reading(settings, label, features, source).chunks(source, last=True))
+    return settings, chunks[-1].features, [chunk.decoded for chunk in chunks]
 
 
 def _within(settings: Settings, fields: Collection[str]) -> Settings:

@@ -1,38 +1,45 @@
-"""Reading a file a chunk at a time, so that memory does not grow with it."""
+"""Reading files a chunk at a time, so that memory does not grow with them."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streamer.decode import routing
+from streamer.decode.columns import Columns, Wanted
 from streamer.decode.decoder import Decoder
 from streamer.decode.files import checks
 from streamer.decode.files.lines import take
-from streamer.decode.files.source import Source, open_source
+from streamer.decode.files.source import OpenFile, open_source
 from streamer.decode.files.table import TableFormat
+from streamer.decode.formats import Format
 from streamer.decode.names import listing
-from streamer.decode.results import Decoded, Rejected, Unusable
-from streamer.decode.values import quoted
+from streamer.decode.results import Decoded, Notice, Rejected, Unusable
+from streamer.decode.values import Record, quoted
 from streamer.errors import StreamerError
 from streamer.records import Feature, Messages
 from streamer.settings import Settings
 
 _CHUNK_ROWS, _CHUNK_BYTES = 16_384, 4 * 2**20
+"""Enough to spread the cost of each call, and little beside the libraries' own memory."""
+_PRODUCED_ROWS = 64
+"""Rows that `produce` reads at once: few, since a pipe's wait until there are that many."""
 
 
 @dataclass(frozen=True, slots=True)
 class Chunk:
-    """A stretch of a file. The offsets in it are rows, counted from 0."""
+    """A stretch of the input. Its offsets are rows, counted from 0 and on through all files."""
 
     decoded: Decoded
     features: tuple[Feature, ...] | None
     rows: int
     """Rows read so far. Any that are held for the choice of features come in a later chunk."""
     bytes_read: int
-    """So far, of the file as it is on disk; 0 for a pipe."""
+    """So far, of the files as they are on disk; 0 for a pipe."""
+    first_rows: tuple[int, ...]
+    """The first row of each file that has been opened."""
 
     @property
     def labels(self) -> NDArray[np.float64] | None:
@@ -46,50 +53,114 @@ def read_file(
     features: Sequence[Feature] | None = None,
 ) -> Iterator[Chunk]:
     """Decode a file as a topic of its rows would be. Raises if no row can be used."""
+    return read_files([Path(path)], settings, label, features)
+
+
+def read_files(
+    paths: Sequence[Path],
+    settings: Settings,
+    label: str | None = None,
+    features: Sequence[Feature] | None = None,
+) -> Iterator[Chunk]:
+    """Decode files as one input. Each has its own header, and may have its own format."""
     given = settings.input
     learned = (*given.key, *(given.features if features is None else (f.name for f in features)))
     if label in learned:
         raise StreamerError(f"the label {quoted(label)} cannot also be a key or a feature")
-    with open_source(Path(path), settings, label) as source:
-        records = checks.first_records(source)
-        checks.check_names(settings, records, label)
-        checks.check_times(settings, records)
-        decoder = Decoder(settings, features, reader=source.reader, label=label)
-        yield from chunks(source, decoder)
+    reading = None
+    for place, path in enumerate(paths, 1):
+        with open_source(path, settings, label) as source:
+            # Among several files, as from a quiet hour, one without rows is no mistake.
+            if source.head or len(paths) == 1 or (place == len(paths) and not reading):
+                records = checks.first_records(source)
+                checks.check_names(settings, records, label)
+                if reading is None:
+                    settings, notices = checks.with_time_format(settings, records)
+                    reading = Reading(settings, label, features, source, place - 1)
+                    reading.notices += notices
+                checks.check_times(settings, records)
+            if reading:
+                yield from reading.chunks(source, last=place == len(paths))
 
 
-def chunks(source: Source, decoder: Decoder) -> Iterator[Chunk]:
-    """All of an open file."""
-    rows, usable = 0, False
-    first_rejected: Rejected | None = None
-    while True:
-        values = take(source.rows, _CHUNK_ROWS, _CHUNK_BYTES)
-        offsets, rows = np.arange(rows, rows + len(values)), rows + len(values)
-        messages = Messages(values, [None] * len(values), offsets, np.full(len(values), -1))
-        decoded = decoder.decode(messages) if values else decoder.flush()
+class Reading(Format):
+    """One decoder's way through the files. To that decoder, it is the format of the open one."""
 
+    def __init__(
+        self,
+        settings: Settings,
+        label: str | None,
+        features: Sequence[Feature] | None,
+        source: OpenFile,
+        skipped: int = 0,
+    ) -> None:
+        """`skipped` files without rows came before `source`."""
+        self._source = self._first = source
+        self._decoder = Decoder(settings, features, reader=self, label=label)
+        self._first_rows = (0,) * skipped
+        self._rows = self._bytes = 0
+        self._usable = False
+        self._first_rejected: Rejected | None = None
+        self.notices = checks.layout_notices(source)
+        """Those that go out with the next chunk."""
+
+    def prepare(self, values: Sequence[bytes | None]) -> None:
+        self._source.reader.prepare(values)
+
+    def parse(self, value: bytes) -> list[Record | Unusable]:
+        return self._source.reader.parse(value)
+
+    def columns(self, values: Sequence[bytes | None], wanted: Wanted) -> Columns:
+        reader = self._source.reader
+        columns = reader.columns(values, wanted)
+        if self._source.layout not in (None, self._first.layout) and len(columns.message):
+            first = int(columns.message[0])  # another header may bring new fields
+            if not isinstance(record := reader.records(values[first])[0], Unusable):
+                columns.shapes[tuple(record)] = first, record
+        return columns
+
+    def chunks(self, source: OpenFile, last: bool) -> Iterator[Chunk]:
+        """All of a file, and after the last one whatever the decoder still holds."""
+        self._first_rows += (self._rows,)
+        if source.head and source.layout != self._source.layout:
+            if self._decoder.held:  # only the format that they came in can read those rows
+                yield self._chunk(self._decoder.flush())
+            self._source = source
+            self.notices += checks.layout_notices(source)
+        before = self._bytes
+        while values := take(source.rows, _CHUNK_ROWS, _CHUNK_BYTES):
+            offsets = np.arange(self._rows, self._rows + len(values))
+            self._rows += len(values)
+            self._bytes = before + (source.file.tell() if source.file.seekable() else 0)
+            messages = Messages(values, [None] * len(values), offsets, np.full(len(values), -1))
+            yield self._chunk(self._decoder.decode(messages))
+        if last:
+            chunk = self._chunk(self._decoder.flush())
+            if not self._usable:
+                raise StreamerError(self._why_nothing())
+            yield chunk
+
+    def _chunk(self, decoded: Decoded) -> Chunk:
         left_out = [notice.message for notice in decoded.notices if notice.kind == "left_out"]
-        if left_out and decoder.features is None:
+        if left_out and self._decoder.features is None:
             raise StreamerError("there is no field to learn from; " + "; ".join(left_out))
-        usable = usable or decoded.batch is not None
-        first_rejected = first_rejected or next(iter(decoded.rejected), None)
-        if not values and not usable:
-            raise StreamerError(_why_nothing(source, first_rejected))
-        position = source.file.tell() if source.file.seekable() else 0
-        yield Chunk(decoded, decoder.features, rows, position)
-        if not values:
-            return
+        self._usable = self._usable or decoded.batch is not None
+        self._first_rejected = self._first_rejected or next(iter(decoded.rejected), None)
+        notices: list[Notice] = self.notices + decoded.notices
+        self.notices = []
+        decoded = replace(decoded, notices=notices)
+        return Chunk(decoded, self._decoder.features, self._rows, self._bytes, self._first_rows)
 
-
-def _why_nothing(source: Source, rejected: Rejected | None) -> str:
-    if rejected is None:
-        return "no row passes input.filter"
-    if rejected.reason == "no_values":
-        fields = checks.field_names(checks.first_records(source))
-        one_column = len(fields) == 1 and isinstance(source.reader, TableFormat)
-        hint = "; the delimiter must be a comma, semicolon, tab or |" if one_column else ""
-        return f"no row has a value to learn from; the fields are {listing(fields)}{hint}"
-    return f"no row can be used; in row {rejected.offset}, {rejected.detail}"
+    def _why_nothing(self) -> str:
+        if (rejected := self._first_rejected) is None:
+            return "no row passes input.filter"
+        if rejected.reason != "no_values":
+            return f"no row can be used; in row {rejected.offset}, {rejected.detail}"
+        fields = checks.field_names(checks.first_records(self._first))
+        why = f"no row has a value to learn from; the fields are {listing(fields)}"
+        if len(fields) == 1 and self._first.layout:
+            why += "; the delimiter must be a comma, semicolon, tab, | or spaces"
+        return why
 
 
 def file_messages(path: Path | str, settings: Settings) -> Iterator[tuple[bytes | None, bytes]]:
@@ -100,9 +171,12 @@ def file_messages(path: Path | str, settings: Settings) -> Iterator[tuple[bytes 
     given = settings.input
     with open_source(Path(path), settings) as source:
         checks.check_names(settings, checks.first_records(source), None)
-        table = source.reader if isinstance(source.reader, TableFormat) else None
-        for row in source.rows:
-            key = ""
-            if given.key and not isinstance(first := source.reader.records(row)[0], Unusable):
-                key = routing.key_of(given, first)
-            yield key.encode() or None, table.to_json(row) if table else row
+        reader = source.reader
+        while rows := take(source.rows, _PRODUCED_ROWS, _CHUNK_BYTES):
+            reader.prepare(rows)
+            for row in rows:
+                key = ""
+                if given.key and not isinstance(first := reader.records(row)[0], Unusable):
+                    key = routing.key_of(given, first)
+                value = reader.to_json(row) if isinstance(reader, TableFormat) else row
+                yield key.encode() or None, value

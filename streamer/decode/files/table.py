@@ -1,162 +1,189 @@
-"""A table's rows as messages. Regular stretches are read whole, and all others by `csv`."""
+"""A table's rows as messages, with their cells read by Arrow's CSV reader."""
 
-import csv
 import re
-from collections.abc import Collection, Sequence
-from contextlib import suppress
-from functools import partial
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
 
-from streamer.decode.columns import Columns, Wanted, join
+from streamer.decode.columns import Columns, Wanted
 from streamer.decode.files import decimals
 from streamer.decode.files.layout import Layout
-from streamer.decode.files.lines import split_cells
-from streamer.decode.files.numeric import split_numbers
 from streamer.decode.formats import Format
 from streamer.decode.results import Unusable
 from streamer.decode.values import Record
 
-_STEP, _LEAST_STEP = 2048, 256
+_BLANKS = ["", "-", "?", "NA", "N/A", "#N/A", "NaN", "nan", "null", "NULL", "None"]
+"""The usual ways to write "no value". Rarer ones mean the same, and take a slower way."""
+_EMPTY_CELL = re.compile(rb'\s*+(?:"\s*+"\s*+)?')
 _JSON_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?")
+_RECORDS_AT_ONCE = 256
+"""Rows parsed ahead of those asked for one by one: a call to Arrow costs as much as 100 rows."""
 
 
 class TableFormat(Format):
+    """Reads the rows of one layout. A row with too few or too many cells costs only itself."""
+
     def __init__(self, layout: Layout, verbatim: Collection[str]) -> None:
         """The fields in `verbatim` are names, whose text must be kept even if it is a number's."""
-        self._layout, self._verbatim = layout, verbatim
-        self._places = {name: place for place, name in enumerate(layout.names) if name}
-        self._plain = partial(decimals.to_plain, layout.decimal)
-        # Columns that NumPy must leave as text, having had a gap, a word or a decimal comma.
-        self._irregular = set(self._places if layout.decimal == "," else ())
+        self.layout, self._verbatim = layout, verbatim
+        self._places = {name: str(place) for place, name in enumerate(layout.names) if name}
+        mark = re.escape(layout.delimiter.encode())
+        self._cell = re.compile(rb'(^|%b) *+(?:("(?:[^"]++|"")*+)"?)?([^%b]*+)' % (mark, mark))
+        self._coming: Iterator[Any] = iter(())
+        self._parsed: dict[bytes, Record | Unusable] = {}
 
-    def _cells(self, value: bytes) -> list[str]:
-        try:
-            cells = next(split_cells([value.decode()], self._layout.delimiter))
-        except csv.Error as error:
-            raise Unusable("malformed", str(error)) from None
-        width = len(self._layout.names)
-        if len(cells) < width or any(map(str.strip, cells[width:])):
-            raise Unusable("wrong_length", f"{len(cells)} cells, where the header has {width}")
-        return cells
+    def prepare(self, values: Sequence[bytes | None]) -> None:
+        self._coming = iter(values)
 
     def parse(self, value: bytes) -> list[Record | Unusable]:
-        return [self._record(value)]
+        if value not in self._parsed:
+            rows = [value, *islice(self._coming, _RECORDS_AT_ONCE)]
+            self._parsed = dict(zip(rows, self._records(rows), strict=True))
+        return [self._parsed[value]]
 
-    def _record(self, value: bytes) -> Record:
-        cells = self._cells(value)
-        return {
-            name: cells[place] if name in self._verbatim else self._plain(cells[place])
-            for name, place in self._places.items()
-        }
-
-    def to_json(self, value: bytes) -> bytes:
+    def to_json(self, row: bytes) -> bytes:
         """The row as an object that decodes to the same record. A bad row is sent as a string."""
-        try:
-            record = self._record(value)
-        except Unusable:
-            return msgspec.json.encode(value.decode())
+        [record] = self.parse(row)
+        if isinstance(record, Unusable):
+            return msgspec.json.encode(row.decode())
+        fields: dict[str, object] = {}
         for name, cell in record.items():
-            if not cell.strip():
-                record[name] = None
-            elif name not in self._verbatim and _JSON_NUMBER.fullmatch(cell):
-                record[name] = msgspec.Raw(cell)
-        return msgspec.json.encode(record)
+            text = cell.strip()
+            is_number = name not in self._verbatim and _JSON_NUMBER.fullmatch(text)
+            fields[name] = msgspec.Raw(text) if is_number else cell if text else None
+        return msgspec.json.encode(fields)
 
     def columns(self, values: Sequence[Any], wanted: Wanted) -> Columns:
-        return self._in_steps(values, 0, _STEP, wanted)
+        numbers = {name: at for at, name in enumerate(wanted.numbers) if name in self._places}
+        cells = [name for name in wanted.cells if name in self._places]
+        types = dict.fromkeys(numbers, pa.float64()) | dict.fromkeys(cells, pa.string())
+        table, faults = self._read(values, types)
+        columns = Columns.blank(wanted, np.delete(np.arange(len(values)), list(faults)))
+        columns.refused = [(row, 0, fault) for row, fault in faults.items()]
+        if not len(table):
+            return columns
+        for name in cells:
+            columns.cells[name] = self._text(name, table[name]).to_pylist()
+        floats = {}
+        for name, at in numbers.items():
+            try:
+                floats[name] = self._floats(name, table[name])
+            except pa.ArrowInvalid:  # a word, such as true or #DIV/0!
+                columns.read_numbers(at, name, self._text(name, table[name]).to_pylist())
+        if floats:
+            [batch] = pa.table(floats).combine_chunks().to_batches()
+            matrix = batch.to_tensor(null_to_nan=True, row_major=False).to_numpy()
+            columns.numbers[:, [numbers[name] for name in floats]] = matrix
+        return columns
 
-    def _in_steps(self, values: Sequence[bytes], first: int, step: int, wanted: Wanted) -> Columns:
-        """Shorter steps close in on a bad row, so that its neighbours are still read quickly."""
-        parts = []
-        for at in range(0, len(values), step):
-            rows, start = values[at : at + step], first + at
-            if numeric := self._numeric(rows, start, wanted):
-                parts.append(numeric)
-                continue
-            table = self._load(rows, wanted, self._irregular)
-            if table is None and (table := self._load(rows, wanted, self._places)) is not None:
-                self._irregular.update(
-                    name for name in wanted.numbers if not _all_numbers(table, self._places, name)
-                )
-            if table is not None:
-                parts.append(self._columns(table, start, wanted))
-            elif len(rows) > _LEAST_STEP:
-                parts.append(self._in_steps(rows, start, len(rows) // 16 + 1, wanted))
+    def _records(self, rows: Sequence[bytes]) -> list[Record | Unusable]:
+        table, faults = self._read(rows, dict.fromkeys(self._places, pa.string()))
+        # All columns as one, since each call compiles its patterns anew.
+        written = pa.chunked_array(table.columns, pa.string())
+        written = pc.utf8_ltrim(written, " ")
+        texts, plain = (
+            written.to_pylist(),
+            decimals.to_plain(written, self.layout.decimal).to_pylist(),
+        )
+        count = len(rows) - len(faults)
+        columns = {
+            name: iter((texts if name in self._verbatim else plain)[at * count : (at + 1) * count])
+            for at, name in enumerate(self._places)
+        }
+        return [
+            faults.get(row) or {name: next(cells) for name, cells in columns.items()}
+            for row in range(len(rows))
+        ]
+
+    def _text(self, name: str, cells: pa.ChunkedArray) -> pa.ChunkedArray:
+        return cells if name in self._verbatim else decimals.to_plain(cells, self.layout.decimal)
+
+    def _floats(self, name: str, cells: pa.ChunkedArray) -> pa.ChunkedArray:
+        if cells.type == pa.float64():
+            return cells
+        text = pc.utf8_trim_whitespace(self._text(name, cells))
+        return pc.if_else(pc.is_in(text, pa.array(_BLANKS)), None, text).cast(pa.float64())
+
+    def _read(
+        self, rows: Sequence[bytes], types: Mapping[str, pa.DataType]
+    ) -> tuple[pa.Table, dict[int, Unusable]]:
+        """The good rows' columns, and the others' faults. A column may come as text instead."""
+        if not rows:
+            return pa.table({name: pa.nulls(0, kind) for name, kind in types.items()}), {}
+        text = b"\n".join(rows)
+        # Arrow takes a quote after a space for text. One byte is found much faster than two.
+        if not (b'"' in text and b' "' in text):
+            try:
+                table = self._arrow(text, types)
+                if len(table) == len(rows):
+                    return table, {}
+            except pa.ArrowInvalid:
+                pass
+        return self._read_untidy(rows, dict.fromkeys(types, pa.string()))
+
+    def _read_untidy(
+        self, rows: Sequence[bytes], types: Mapping[str, pa.DataType]
+    ) -> tuple[pa.Table, dict[int, Unusable]]:
+        """Close stray quotes, drop empty cells past the header's, and refuse other lengths."""
+        rows = [self._cell.sub(_tidy_cell, row) if b'"' in row else row for row in rows]
+        text = b"\n".join(rows)
+        text.decode()  # raises for a file that is not UTF-8
+        lengths: dict[int, int] = {}
+        table = self._arrow(text, types, lengths)
+        width, faults = len(self.layout.names), {}
+        for row, length in lengths.items():
+            kept, *extra = rows[row].rsplit(self.layout.delimiter.encode(), max(length - width, 0))
+            if extra and all(map(_EMPTY_CELL.fullmatch, extra)):
+                rows[row] = kept
             else:
-                parts.append(self.plain_columns(enumerate(rows, start), wanted))
-        return join(wanted, parts)
+                detail = f"{length} cells, where the header has {width}"
+                faults[row] = Unusable("wrong_length", detail)
+        if len(faults) < len(lengths):
+            table = self._arrow(b"\n".join(rows), types, {})
+        return table, faults
 
-    def _numeric(self, rows: Sequence[bytes], start: int, wanted: Wanted) -> Columns | None:
-        """None unless the wanted numbers are all plain, with no text between them."""
-        layout, places = self._layout, self._places
-        if not wanted.numbers or self._irregular or {*wanted.numbers, *wanted.cells} - {*places}:
-            return None
-        numbers = [places[name] for name in wanted.numbers]
-        run = range(min(numbers), max(numbers) + 1)
-        if any(places[name] in run for name in wanted.cells) or _too_long(rows):
-            return None
-        if not (split := split_numbers(rows, layout.delimiter.encode(), len(layout.names), run)):
-            return None
-        matrix, others = split
-        columns = Columns.blank(wanted, np.arange(start, start + len(rows)))
-        columns.numbers = matrix.take(np.subtract(numbers, run.start), axis=1)
-        for name in wanted.cells:
-            columns.cells[name] = self._tidy(name, list(map(bytes.decode, others[places[name]])))
-        return columns
+    def _arrow(
+        self, text: bytes, types: Mapping[str, pa.DataType], lengths: dict[int, int] | None = None
+    ) -> pa.Table:
+        """With `lengths`, a row of the wrong length is skipped and noted there."""
 
-    def _load(
-        self, rows: Sequence[bytes], wanted: Wanted, as_text: Collection[str]
-    ) -> NDArray[np.void] | None:
-        """None if a row has the wrong length, or a column outside `as_text` is not all numbers."""
-        joined = b"".join(rows)  # a search for one byte is much quicker than for two
-        if (b'"' in joined and b' "' in joined) or _too_long(rows):
-            return None  # there the two readers would differ
-        kinds = dict.fromkeys(wanted.numbers, "f8") | dict.fromkeys([*as_text, *wanted.cells], "O")
-        read = {*wanted.numbers, *wanted.cells}
-        try:
-            table = np.loadtxt(
-                list(map(bytes.decode, rows)),
-                dtype=[
-                    (str(place), kinds[name] if name in read else "U1")
-                    for place, name in enumerate(self._layout.names)
-                ],
-                delimiter=self._layout.delimiter,
-                comments=None,
-                quotechar='"',
-                ndmin=1,
-            )
-        except ValueError:
-            return None
-        return table if len(table) == len(rows) else None
+        def skip(row: Any) -> str:
+            assert lengths is not None
+            lengths[row.number - 1] = row.actual_columns
+            return "skip"
 
-    def _columns(self, table: NDArray[np.void], start: int, wanted: Wanted) -> Columns:
-        columns = Columns.blank(wanted, np.arange(start, start + len(table)))
-        for column, name in enumerate(wanted.numbers):
-            if name in self._places:
-                cells = table[str(self._places[name])]
-                if cells.dtype == object:
-                    texts = self._tidy(name, cells.tolist())
-                    columns.read_numbers(column, name, [text or None for text in texts])
-                else:
-                    columns.numbers[:, column] = cells
-        for name in filter(self._places.__contains__, wanted.cells):
-            columns.cells[name] = self._tidy(name, table[str(self._places[name])].tolist())
-        return columns
-
-    def _tidy(self, name: str, cells: list[str]) -> list[str]:
-        return cells if name in self._verbatim else decimals.all_plain(self._layout.decimal, cells)
+        # To Arrow, no column means all, so a table that is read for its lengths alone keeps one.
+        places = {self._places[name]: kind for name, kind in types.items()} or {"0": pa.string()}
+        table = csv.read_csv(
+            pa.py_buffer(text + b"\n"),
+            csv.ReadOptions(
+                column_names=list(map(str, range(len(self.layout.names)))),
+                block_size=len(text) + 2,
+                use_threads=False,
+            ),
+            csv.ParseOptions(
+                delimiter=self.layout.delimiter,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=None if lengths is None else skip,
+            ),
+            csv.ConvertOptions(
+                include_columns=list(places),
+                column_types=places,
+                null_values=_BLANKS,
+                decimal_point=self.layout.decimal or ".",
+            ),
+        )
+        return table.rename_columns(list(types)) if types else table
 
 
-def _too_long(rows: Sequence[bytes]) -> bool:
-    return max(map(len, rows)) > csv.field_size_limit()
-
-
-def _all_numbers(table: NDArray[np.void], places: dict[str, int], name: str) -> bool:
-    with suppress(ValueError, KeyError):
-        table[str(places[name])].astype(np.float64)
-        return True
-    return False
+def _tidy_cell(cell: re.Match[bytes]) -> bytes:
+    """The cell without the spaces before it, and with its closing quote."""
+    delimiter, in_quotes, rest = cell.groups()
+    return delimiter + (in_quotes + b'"' if in_quotes else b"") + rest
