@@ -6,11 +6,11 @@ tests:
   - name: incidents on two replicas make one alert
     interval: 1m
     input_series:
-      - series: streamer_streams{job="s",instance="a",state="incident"}
+      - series: streamer_incidents_open{job="s",instance="a",kind="novelty"}
         values: 0x4 1x4 0x4
-      - series: streamer_streams{job="s",instance="b",state="incident"}
+      - series: streamer_incidents_open{job="s",instance="b",kind="novelty"}
         values: 0x4 2x4 0x4
-      - series: streamer_streams{job="s",instance="a",state="normal"}
+      - series: streamer_incidents_open{job="s",instance="a",kind="drift"}
         values: 9x14
     alert_rule_test:
       - {eval_time: 4m, alertname: StreamerIncidentsOpen}
@@ -22,6 +22,82 @@ tests:
               summary: "Streams with an open incident: 3"
               runbook: The dashboard names the streams and features. See docs/runbook.md#streamerincidentsopen
       - {eval_time: 11m, alertname: StreamerIncidentsOpen}
+
+  - name: a stream drifts
+    interval: 1m
+    input_series:
+      - series: streamer_incidents_open{job="s",instance="a",kind="drift"}
+        values: 0x4 1x4 0x4
+      - series: streamer_incidents_open{job="s",instance="a",kind="novelty"}
+        values: 3x14
+    alert_rule_test:
+      - {eval_time: 4m, alertname: StreamerDriftsOpen}
+      - eval_time: 8m
+        alertname: StreamerDriftsOpen
+        exp_alerts:
+          - exp_labels: {job: s, severity: info}
+            exp_annotations:
+              summary: "Streams that have drifted: 1"
+              runbook: Plan an inspection, and reset a repaired machine. See docs/runbook.md#streamerdriftsopen
+      - {eval_time: 11m, alertname: StreamerDriftsOpen}
+
+  - name: a sensor stops
+    interval: 1m
+    input_series:
+      - series: streamer_incidents_open{job="s",instance="a",kind="silence"}
+        values: 0x4 1x4 0x4
+      - series: streamer_incidents_open{job="s",instance="a",kind="novelty"}
+        values: 3x14
+    alert_rule_test:
+      - {eval_time: 4m, alertname: StreamerSilencesOpen}
+      - eval_time: 8m
+        alertname: StreamerSilencesOpen
+        exp_alerts:
+          - exp_labels: {job: s, severity: warning}
+            exp_annotations:
+              summary: "Streams or sensors that have stopped reporting: 1"
+              runbook: Check their power and network. See docs/runbook.md#streamersilencesopen
+      - {eval_time: 11m, alertname: StreamerSilencesOpen}
+
+  - name: one cause reaches the streams of two replicas, among old drifts
+    interval: 1m
+    input_series:
+      - series: streamer_incidents_open{job="s",instance="a",kind="novelty"}
+        values: 2x4 8x4 2x4
+      - series: streamer_incidents_open{job="s",instance="b",kind="silence"}
+        values: 0x4 7x4 0x4
+      - series: streamer_incidents_open{job="s",instance="a",kind="drift"}
+        values: 40x14
+      - series: streamer_info{job="s",instance="a",group="plant"}
+        values: 1x14
+      - series: streamer_info{job="s",instance="b",group="plant"}
+        values: 1x14
+    alert_rule_test:
+      - {eval_time: 4m, alertname: StreamerManyIncidents}
+      - eval_time: 8m
+        alertname: StreamerManyIncidents
+        exp_alerts:
+          - exp_labels: {job: s, group: plant, severity: critical}
+            exp_annotations:
+              summary: "15 incidents are open at once: look for one cause"
+              runbook: Check what the streams share. See docs/runbook.md#streamermanyincidents
+      - {eval_time: 11m, alertname: StreamerManyIncidents}
+
+  - name: a partition stalls for a moment, and then for longer
+    interval: 1m
+    input_series:
+      - series: streamer_stalled_partitions{job="s",instance="a"}
+        values: 0 0 0 1 0 1x4 0x4
+    alert_rule_test:
+      - {eval_time: 4m, alertname: StreamerStalled}
+      - eval_time: 8m
+        alertname: StreamerStalled
+        exp_alerts:
+          - exp_labels: {job: s, instance: a, severity: critical}
+            exp_annotations:
+              summary: "Partitions that cannot make progress: 1"
+              runbook: /readyz names the topic and the cause. See docs/runbook.md#streamerstalled
+      - {eval_time: 11m, alertname: StreamerStalled}
 
   - name: one deployment vanishes beside another, and comes back
     interval: 1m
@@ -168,9 +244,41 @@ tests:
         exp_alerts:
           - exp_labels: {job: s, severity: warning}
             exp_annotations:
-              summary: No record has arrived for 20 minutes
+              summary: No record has arrived for much longer than usual
               runbook: Check the producers and input.filter. See docs/runbook.md#streamerinputsilent
       - {eval_time: 42m, alertname: StreamerInputSilent}
+
+  - name: a record every 30 minutes is never silence, until the records stop
+    interval: 1m
+    input_series:
+      - series: streamer_records_total{job="s",outcome="scored"}
+        values: 0x29 1x29 2x29 3x29 4x29 5x29 6x29 7x29 8x29 9x29 9x129 10x10
+    promql_expr_test:
+      - expr: count_over_time(ALERTS{alertname="StreamerInputSilent"}[6h])
+        eval_time: 6h
+    alert_rule_test:
+      - eval_time: 7h
+        alertname: StreamerInputSilent
+        exp_alerts:
+          - exp_labels: {job: s, severity: warning}
+            exp_annotations:
+              summary: No record has arrived for much longer than usual
+              runbook: Check the producers and input.filter. See docs/runbook.md#streamerinputsilent
+      - {eval_time: 7h15m, alertname: StreamerInputSilent}
+
+  - name: a steady input that stops is silent without a break
+    interval: 1m
+    input_series:
+      - series: streamer_records_total{job="s",outcome="scored"}
+        values: 0+60x120 7200x400
+    promql_expr_test:
+      - expr: count_over_time(ALERTS{alertname="StreamerInputSilent",alertstate="firing"}[359m30s])
+        eval_time: 8h21m
+        exp_samples:
+          - labels: '{alertname="StreamerInputSilent",alertstate="firing",job="s",severity="warning"}'
+            value: 360
+    alert_rule_test:
+      - {eval_time: 2h15m, alertname: StreamerInputSilent}
 
   - name: a backlog that is not read is a stall, not silence
     interval: 1m

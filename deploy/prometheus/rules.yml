@@ -3,11 +3,37 @@ groups:
   - name: streamer
     rules:
       - alert: StreamerIncidentsOpen
-        expr: sum by (namespace, job) (streamer_streams{state="incident"}) > 0
+        expr: sum by (namespace, job) (streamer_incidents_open{kind="novelty"}) > 0
         labels: {severity: warning}
         annotations:
           summary: "Streams with an open incident: {{ $value }}"
           runbook: The dashboard names the streams and features. See docs/runbook.md#streamerincidentsopen
+
+      - alert: StreamerDriftsOpen
+        expr: sum by (namespace, job) (streamer_incidents_open{kind="drift"}) > 0
+        labels: {severity: info}
+        annotations:
+          summary: "Streams that have drifted: {{ $value }}"
+          runbook: Plan an inspection, and reset a repaired machine. See docs/runbook.md#streamerdriftsopen
+
+      - alert: StreamerSilencesOpen
+        expr: sum by (namespace, job) (streamer_incidents_open{kind="silence"}) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Streams or sensors that have stopped reporting: {{ $value }}"
+          runbook: Check their power and network. See docs/runbook.md#streamersilencesopen
+
+      - alert: StreamerManyIncidents
+        # It takes the consumer group as a label, so that it joins the incidents' notification.
+        expr: |
+          sum by (namespace, job, group) (
+            streamer_incidents_open{kind!="drift"}
+            * on (namespace, job, instance) group_left (group) streamer_info
+          ) >= 10
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} incidents are open at once: look for one cause"
+          runbook: Check what the streams share. See docs/runbook.md#streamermanyincidents
 
       - alert: StreamerDown
         expr: |
@@ -21,6 +47,14 @@ groups:
         annotations:
           summary: No replica answers
           runbook: The last line of the log names the cause. See docs/runbook.md#streamerdown
+
+      - alert: StreamerStalled
+        expr: sum by (namespace, job, instance) (streamer_stalled_partitions) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Partitions that cannot make progress: {{ $value }}"
+          runbook: /readyz names the topic and the cause. See docs/runbook.md#streamerstalled
 
       - alert: StreamerConsumerStalled
         # The last case is a restore that does not end: a partition has no lag series until it does.
@@ -63,13 +97,29 @@ groups:
           runbook: Add replicas, up to the number of partitions. See docs/runbook.md#streamerlaggrowing
 
       - alert: StreamerInputSilent
+        # Any input is silent after two hours. One that was steady is silent after 20 minutes.
+        # Steady is an hour with a record in every five minutes, or a shorter life of 8 minutes.
         expr: |
-          sum by (namespace, job) (increase(streamer_records_total{outcome!="filtered"}[15m])) == 0
+          (
+            (
+              sum by (namespace, job) (increase(streamer_records_total{outcome!="filtered"}[2h])) == 0
+              and sum by (namespace, job) (streamer_records_total offset 2h)
+            )
+            or (
+              sum by (namespace, job) (increase(streamer_records_total{outcome!="filtered"}[15m])) == 0
+              and max_over_time(
+                (
+                  min_over_time(job:streamer_input_active:bool[1h:1m])
+                  * sum_over_time(job:streamer_input_active:bool[1h:1m])
+                )[3h:1m]
+              ) >= 8
+            )
+          )
           unless sum by (namespace, job) (streamer_lag_messages) > 1000
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: No record has arrived for 20 minutes
+          summary: No record has arrived for much longer than usual
           runbook: Check the producers and input.filter. See docs/runbook.md#streamerinputsilent
 
       - alert: StreamerDeadLetters
@@ -142,3 +192,8 @@ groups:
         annotations:
           summary: Incidents do not reach an Alertmanager instance
           runbook: The log names the instance and the error. See docs/runbook.md#streameralertdeliveryfailing
+
+  - name: streamer-input
+    rules:
+      - record: job:streamer_input_active:bool
+        expr: sum by (namespace, job) (increase(streamer_records_total{outcome!="filtered"}[5m])) > bool 0

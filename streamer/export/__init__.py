@@ -4,7 +4,16 @@ from streamer.export.alertmanager import Alertmanager
 from streamer.export.health import Health
 from streamer.export.metrics import Metrics
 from streamer.export.server import Server, serve
-from streamer.export.status import Statuses
+from streamer.export.status import Inspections, Statuses
 from streamer.export.systemd import Notifier
 
-__all__ = ["Alertmanager", "Health", "Metrics", "Notifier", "Server", "Statuses", "serve"]
+__all__ = [
+    "Alertmanager",
+    "Health",
+    "Inspections",
+    "Metrics",
+    "Notifier",
+    "Server",
+    "Statuses",
+    "serve",
+]

@@ -12,9 +12,9 @@ import urllib3
 from streamer.errors import StreamerError
 from streamer.events import Event
 from streamer.export.alerts import encode
-from streamer.export.ledger import Alert, Ledger
+from streamer.export.ledger import Alert, Ledger, time_of
 from streamer.export.metrics import Metrics
-from streamer.export.status import Statuses
+from streamer.export.status import Statuses, open_incidents
 from streamer.settings import Settings
 
 log = structlog.get_logger()
@@ -22,8 +22,11 @@ log = structlog.get_logger()
 _ROUTE = "/api/v2/alerts"
 _ALERTS_PER_REQUEST = 128
 _TICK = 0.25
+"""Seconds between looks at what is due. The incidents of one batch then share a request."""
 _TIMEOUT = 10.0
+"""Seconds for a request, as in Prometheus."""
 _LONGEST_BACKOFF = 10.0
+"""Seconds between tries, and so the longest delay once an instance is back."""
 
 
 class Alertmanager:
@@ -33,22 +36,32 @@ class Alertmanager:
         urls = settings.alertmanager.urls
         self._instances = [_Instance(url.get_secret_value(), settings, metrics) for url in urls]
         self._metrics = metrics
+        self._max_age = settings.alertmanager.max_age
+        self._warned_of_age = False
         for instance in self._instances:
             instance.start()
 
     def publish(self, events: Sequence[Event]) -> None:
-        """Call with events once they are committed."""
+        """Call with events once they are committed. An old one only goes on with a known alert."""
+        if not self._instances:
+            return
+        now = time.time()
+        old = {e.id for e in events if (at := time_of(e)) is not None and now - at > self._max_age}
+        self._withhold([event for event in events if event.id in old and event.type == "opened"])
         for instance in self._instances:
             with instance.lock:
-                self._metrics.alerts_dropped(instance.ledger.publish(events, time.time()))
+                for event in events:
+                    if event.id not in old or event.incident in instance.ledger:
+                        self._metrics.alerts_dropped(instance.ledger.publish([event], now))
 
     def sync(self, statuses: Statuses) -> None:
         """Call with all owned partitions, but for any that is still re-reading committed input."""
+        now = time.time()
+        incidents = list(open_incidents(statuses, now, self._max_age)) if self._instances else []
         for instance in self._instances:
-            streams = (stream for streams in statuses.values() for stream in streams)
-            incidents = [(s.incident, s.incident_start) for s in streams if s.incident]
             with instance.lock:
-                instance.ledger.sync(incidents, time.time())
+                wanted = [i for i in incidents if i.current or i.event.incident in instance.ledger]
+                instance.ledger.sync([(i.event, i.start) for i in wanted], now)
 
     def close(self, timeout: float = 3.0) -> None:
         """Try once more to send what is due. Open incidents stay firing for the next owner."""
@@ -58,6 +71,17 @@ class Alertmanager:
         for instance in self._instances:
             instance.join(max(0.0, deadline - time.monotonic()))
 
+    def _withhold(self, opened: Sequence[Event]) -> None:
+        self._metrics.alerts_withheld(len(opened))
+        if opened and not self._warned_of_age:
+            self._warned_of_age = True
+            log.warning(
+                "incidents older than alertmanager.max_age go to Kafka but page nobody; "
+                "if these records are new, check their clock and input.time",
+                key=opened[0].key,
+                record_time=opened[0].time,
+            )
+
 
 class _Refused(Exception):
     """A request failed for a reason that is safe to log."""
@@ -66,8 +90,7 @@ class _Refused(Exception):
 class _Instance(threading.Thread):
     def __init__(self, url: str, settings: Settings, metrics: Metrics) -> None:
         super().__init__(name="alertmanager", daemon=True)
-        self._settings = own = settings.alertmanager
-        self._labels = {**own.labels, "group": settings.kafka.group}
+        self._settings, own = settings, settings.alertmanager
         self._metrics = metrics
         self.ledger = Ledger(own.resend_interval, own.min_firing)
         self.lock = threading.Lock()
@@ -119,7 +142,7 @@ class _Instance(threading.Thread):
         response = self._http.request(
             "POST",
             self._url,
-            body=encode(alerts, self._labels),
+            body=encode(alerts, self._settings),
             headers=self._headers | self._authorization(),
             redirect=False,
         )
@@ -134,8 +157,9 @@ class _Instance(threading.Thread):
             raise _Refused(f"HTTP {response.status} {response.reason}")
 
     def _authorization(self) -> dict[str, str]:
-        token = self._settings.token.get_secret_value() if self._settings.token else ""
-        if file := self._settings.token_file:
+        own = self._settings.alertmanager
+        token = own.token.get_secret_value() if own.token else ""
+        if file := own.token_file:
             try:
                 token = file.read_text("utf-8-sig", "replace")
             except OSError as error:

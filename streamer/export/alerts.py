@@ -4,60 +4,71 @@ Labels are an alert's identity. They hold only what every event of an incident r
 another process, which never saw it open, can keep it firing and resolve it.
 """
 
-from collections.abc import Iterable, Mapping
+import shlex
+from collections.abc import Iterable
 from datetime import UTC, datetime
+from urllib.parse import quote
 
 import msgspec
 
-from streamer.events import Contribution, Event, KafkaSource
+from streamer import wording
+from streamer.events import Event, KafkaSource
 from streamer.export.ledger import Alert
+from streamer.settings import Settings
+from streamer.settings.export import PLACEHOLDER
+
+NAMES = {"novelty": "StreamerIncident", "drift": "StreamerDrift", "silence": "StreamerSilence"}
+_LEAD_IN = 3600.0
+"""Seconds before an incident at which the dashboard's range begins, to show what was normal."""
 
 
-def encode(alerts: Iterable[Alert], labels: Mapping[str, str]) -> bytes:
-    return msgspec.json.encode(
-        [
-            {
-                "labels": _labels(alert.event, labels),
-                "annotations": _annotations(alert.event),
-                "startsAt": datetime.fromtimestamp(alert.starts, UTC),
-                "endsAt": datetime.fromtimestamp(alert.ends, UTC),
-            }
-            for alert in alerts
-        ]
-    )
+def encode(alerts: Iterable[Alert], settings: Settings) -> bytes:
+    return msgspec.json.encode([_alert(alert, settings) for alert in alerts])
 
 
-def _labels(event: Event, given: Mapping[str, str]) -> dict[str, str]:
-    labels = {"alertname": "StreamerIncident", "severity": "warning", **given}
-    labels |= {"incident": event.incident, "key": event.key}
+def _alert(alert: Alert, settings: Settings) -> dict[str, object]:
+    labels = _labels(alert.event, settings)
+    link = _link(alert, labels, settings.alertmanager.dashboard_url)
+    return {
+        "labels": labels,
+        "annotations": _annotations(alert.event, link, settings),
+        "startsAt": datetime.fromtimestamp(alert.starts, UTC),
+        "endsAt": datetime.fromtimestamp(alert.ends, UTC),
+    } | ({"generatorURL": link} if link else {})
+
+
+def _labels(event: Event, settings: Settings) -> dict[str, str]:
+    labels = {"alertname": NAMES[event.kind], "severity": "warning"}
+    if event.kind != "novelty":  # It tells the kinds apart where `alertname` has been replaced.
+        labels["kind"] = event.kind
+    labels |= settings.alertmanager.labels
+    labels |= {"group": settings.kafka.group, "incident": event.incident, "key": event.key}
     if isinstance(event.source, KafkaSource):
         labels |= {"topic": event.source.topic, "partition": str(event.source.partition)}
     return {name: value for name, value in labels.items() if value}
 
 
-def _annotations(event: Event) -> dict[str, str]:
-    stream = event.key or (event.source.topic if isinstance(event.source, KafkaSource) else "")
-    cause = f": {event.features[0].name}" if event.features else ""
+def _link(alert: Alert, labels: dict[str, str], template: str | None) -> str:
+    values = labels | {"from": str(round(1000 * (alert.starts - _LEAD_IN)))}
+    return PLACEHOLDER.sub(lambda name: quote(values.get(name[1], ""), safe=""), template or "")
+
+
+def _annotations(event: Event, link: str, settings: Settings) -> dict[str, str]:
+    def unit(feature: str) -> str:
+        return getattr(settings.features.get(feature), "unit", None) or ""  # SHIM
+
+    where = ["--brokers", settings.kafka.brokers, "--group", settings.kafka.group]
+    inspect = [*where, "--", event.key] if event.key.startswith("-") else [event.key, *where]
     annotations = {
-        "summary": f"Incident on {stream}{cause}",
-        "description": "; ".join(map(_explain, event.features)),
+        "summary": wording.summary(event, unit),
+        "description": wording.description(event, unit),
+        "context": wording.context(event),
+        "dashboard": link,
+        "inspect": shlex.join(["streamer", "inspect", *inspect]) if event.key.isprintable() else "",
+        "feedback": shlex.join(["streamer", "feedback", event.incident, "real", *where]),
         "score": f"{event.score:.3g}",
         "records": str(event.records),
         "time": event.time,
         "reason": event.reason,
     }
     return {name: value for name, value in annotations.items() if value}
-
-
-def _explain(feature: Contribution) -> str:
-    """
-    >>> _explain(Contribution("flow", 3.25, 32.0, 0.81))
-    'flow is 3.25, expected 32 (81% of the score)'
-    """
-    expected = "" if feature.expected is None else f", expected {_show(feature.expected)}"
-    share = f"{feature.share:.0%} of the score"
-    return f"{feature.name} is {_show(feature.observed)}{expected} ({share})"
-
-
-def _show(value: float | str) -> str:
-    return repr(value) if isinstance(value, str) else f"{value:.6g}"

@@ -2,7 +2,10 @@
 
 import heapq
 import math
-from collections.abc import Iterator, Mapping
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeGuard, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,11 +13,21 @@ from prometheus_client.core import GaugeMetricFamily, HistogramMetricFamily, Met
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
+from streamer.decode.names import matches
 from streamer.engine import StreamStatus
-from streamer.export.status import Statuses, count_states
+from streamer.events import Kind
+from streamer.export.status import Statuses, count_states, incidents_of, open_incidents
+from streamer.settings import Settings
+
+Reading = tuple[str, float | str | None, float | str | None]
+"""A feature's name, with its observed and expected value in a stream's latest record."""
+Readings = Callable[[Any, str], Sequence[Reading]]
+"""From a partition and a key to that stream's readings."""
 
 FEATURES_PER_INCIDENT = 3
 SHARED_KEY = "(shared)"
+_READ_EVERY = 5.0
+"""Seconds between readings of a stream. Each costs an explanation, and scrapes are rarer."""
 
 
 class Scores(Collector):
@@ -39,57 +52,109 @@ class Scores(Collector):
         )
 
 
+class _Exported(NamedTuple):
+    """A stream that has series of its own."""
+
+    status: StreamStatus
+    readings: Sequence[Reading]
+    read_at: float
+
+
 class Partitions(Collector):
     """What this replica owns now. A partition's series leave with it."""
 
-    def __init__(self, limit: int) -> None:
-        self.lag: Mapping[int, int] = {}
-        self.statuses: Statuses = {}
-        self._limit = limit
+    def __init__(self, settings: Settings) -> None:
+        self.lag: Mapping[Any, int] = {}
+        self._bounds, self._max_age = settings.metrics, settings.alertmanager.max_age
+        self._statuses: Statuses = {}
+        self._exported: Mapping[tuple[str, str], _Exported] = {}
+
+    def update(self, statuses: Statuses, readings: Readings) -> None:
+        """Choose the streams with series of their own, and read their values. For the poll loop."""
+        every = ((partition, s) for partition, streams in statuses.items() for s in streams)
+        chosen = heapq.nlargest(self._bounds.streams, every, key=lambda pair: self._rank(pair[1]))
+        exported: dict[tuple[str, str], _Exported] = {}
+        now = time.monotonic()
+        for partition, stream in chosen:
+            labels = str(partition), SHARED_KEY if stream.shared else stream.key
+            last = self._exported.get(labels)
+            if last and now - last.read_at < _READ_EVERY and last.status.state == stream.state:
+                exported.setdefault(labels, last._replace(status=stream))
+            else:
+                wanted = self._bounds.features and not stream.shared
+                values = self._main(stream, readings(partition, stream.key)) if wanted else ()
+                exported.setdefault(labels, _Exported(stream, values, now))
+        self._statuses, self._exported = statuses, exported
 
     def collect(self) -> Iterator[Metric]:
+        statuses = self._statuses
         lag = _gauge("lag_messages", "Offsets of an owned partition not yet read.", "partition")
         for partition, messages in self.lag.items():
             lag.add_metric([str(partition)], messages)
-        yield lag
-        statuses = self.statuses
         streams = _gauge("streams", "Streams by state.", "state")
         for state, count in count_states(statuses).items():
             streams.add_metric([state], count)
-        yield streams
-        yield from _stream_series(self._chosen(statuses))
+        muted = _gauge("muted_streams", "Streams whose last record was muted.")
+        muted.add_metric(
+            [], sum(getattr(s, "muted", 0) for v in statuses.values() for s in v)
+        )  # SHIM
+        incidents = _gauge(
+            "incidents_open", "Open incidents, but for those of old records.", "kind"
+        )
+        found = open_incidents(statuses, time.time(), self._max_age)
+        kinds = Counter(incident.event.kind for incident in found if incident.current)
+        for kind in get_args(Kind):
+            incidents.add_metric([kind], kinds[kind])
+        yield from (lag, streams, muted, incidents)
+        yield from _stream_series(self._exported)
 
-    def _chosen(self, statuses: Statuses) -> dict[tuple[str, str], StreamStatus]:
-        """The worst incidents, then the busiest streams: a choice that seldom changes."""
-        every = ((partition, s) for partition, streams in statuses.items() for s in streams)
-        chosen: dict[tuple[str, str], StreamStatus] = {}
-        for partition, stream in heapq.nlargest(self._limit, every, key=lambda e: _rank(e[1])):
-            chosen.setdefault((str(partition), SHARED_KEY if stream.shared else stream.key), stream)
-        return chosen
+    def _rank(self, stream: StreamStatus) -> tuple[float, bool, int]:
+        """The worst incidents, the keys asked for, the busiest: a choice that seldom changes."""
+        worst = max(event.score for event, _ in incidents_of(stream)) if incidents_of(stream) else 0
+        asked_for = bool(self._bounds.keys) and any(
+            matches(stream.key, pattern) for pattern in self._bounds.keys
+        )
+        return worst, asked_for, stream.records
+
+    def _main(self, stream: StreamStatus, readings: Sequence[Reading]) -> Sequence[Reading]:
+        """The features that an open incident names, then the others in their order."""
+        named = {feature.name for event, _ in incidents_of(stream) for feature in event.features}
+        return sorted(readings, key=lambda one: one[0] not in named)[: self._bounds.features]
 
 
-def _rank(stream: StreamStatus) -> tuple[float, int]:
-    return stream.incident.score if stream.incident else -math.inf, stream.records
-
-
-def _stream_series(streams: Mapping[tuple[str, str], StreamStatus]) -> Iterator[Metric]:
+def _stream_series(streams: Mapping[tuple[str, str], _Exported]) -> Iterator[Metric]:
     which = "partition", "key"
     score = _gauge("stream_score", "The score of a stream's latest record.", *which)
     age = _gauge("stream_model_age_records", "Records since a stream's last refit.", *which)
-    incident = _gauge("incident_score", "The score in an open incident's latest event.", *which)
-    share = _gauge(
-        "incident_feature_ratio", "A main feature's share of an open incident.", *which, "feature"
-    )
-    for labels, stream in streams.items():
+    by_kind = {
+        "novelty": _gauge("incident_score", "The score of an open novelty.", *which),
+        "drift": _gauge("drift_score", "The score of an open drift.", *which),
+        "silence": _gauge("silence_score", "The score of an open silence.", *which),
+    }
+    each = *which, "feature"
+    share = _gauge("incident_feature_ratio", "A main feature's share of an open novelty.", *each)
+    observed = _gauge("feature_observed", "A feature's value in the latest record.", *each)
+    expected = _gauge("feature_expected", "The value that was expected of it.", *each)
+    for labels, (stream, readings, _) in streams.items():
         if stream.model:
             age.add_metric(labels, stream.model_age_records)
-        if stream.score is not None and not math.isnan(stream.score):
+        if _is_number(stream.score):
             score.add_metric(labels, stream.score)
-        if stream.incident:
-            incident.add_metric(labels, stream.incident.score)
-            for feature in stream.incident.features[:FEATURES_PER_INCIDENT]:
+        # A key with several silent sensors has one series, that of the longest silence.
+        events = sorted((event for event, _ in incidents_of(stream)), key=lambda e: e.score)
+        for kind, event in {event.kind: event for event in events}.items():
+            by_kind[kind].add_metric(labels, event.score)
+            for feature in event.features[:FEATURES_PER_INCIDENT] if kind == "novelty" else ():
                 share.add_metric([*labels, feature.name], feature.share)
-    yield from (score, age, incident, share)
+        for name, *values in readings:
+            for family, value in zip((observed, expected), values, strict=True):
+                if _is_number(value):
+                    family.add_metric([*labels, name], value)
+    yield from (score, age, *by_kind.values(), share, observed, expected)
+
+
+def _is_number(value: object) -> TypeGuard[float]:
+    return isinstance(value, float | int) and not math.isnan(value)
 
 
 def _gauge(name: str, description: str, *labels: str) -> GaugeMetricFamily:

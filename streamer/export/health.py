@@ -8,6 +8,8 @@ class Health:
 
     def __init__(self) -> None:
         self.ready = False
+        self.stalled: str | None = None
+        """While a partition makes no progress, its topic and the cause."""
         self._turned = time.monotonic()
 
     def loop_turned(self) -> None:

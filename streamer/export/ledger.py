@@ -16,6 +16,7 @@ from streamer.events import Event
 MAX_RESOLVED = 10_000
 """Resolved incidents kept for an instance that does not answer. Past it, the oldest go."""
 RESENDS_TO_EXPIRY = 4
+"""As in Prometheus: an alert outlives three lost resends."""
 
 
 class Alert(NamedTuple):
@@ -44,12 +45,15 @@ class Ledger:
         self._open: dict[str, _Entry] = {}
         self._resolved: dict[str, _Entry] = {}
 
+    def __contains__(self, incident: str) -> bool:
+        return incident in self._open or incident in self._resolved
+
     def publish(self, events: Iterable[Event], now: float) -> int:
         """Take committed events. Return how many undelivered incidents had to make room."""
         for event in events:
             if event.incident in self._resolved:
                 continue
-            entry = self._open.pop(event.incident, None) or _new(event, _time(event), now)
+            entry = self._open.pop(event.incident, None) or _new(event, time_of(event), now)
             entry.event, entry.seen, entry.due, entry.owned = event, now, -math.inf, True
             (self._resolved if event.type == "resolved" else self._open)[event.incident] = entry
         dropped = 0
@@ -104,7 +108,8 @@ class Ledger:
         self._resolved = {i: e for i, e in self._resolved.items() if self._end(e, now) > expired}
 
 
-def _time(event: Event) -> float | None:
+def time_of(event: Event) -> float | None:
+    """Seconds since the epoch."""
     return datetime.fromisoformat(event.time).timestamp() if event.time else None
 
 

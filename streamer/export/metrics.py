@@ -3,7 +3,7 @@
 import collections
 from collections.abc import Iterable, Mapping
 from importlib.metadata import version
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import prometheus_client as prometheus
@@ -11,7 +11,7 @@ import prometheus_client as prometheus
 from streamer.decode import REASONS, Decoded
 from streamer.engine import Output
 from streamer.events import Event
-from streamer.export.collectors import Partitions, Scores
+from streamer.export.collectors import Partitions, Readings, Scores
 from streamer.export.status import Statuses
 from streamer.settings import Settings
 
@@ -24,7 +24,7 @@ class Metrics:
         prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = prometheus.CollectorRegistry()
         self._scores = Scores()
-        self._owned = Partitions(settings.metrics.streams)
+        self._owned = Partitions(settings)
         self.registry.register(self._scores)
         self.registry.register(self._owned)
         prometheus.ProcessCollector(registry=self.registry)
@@ -45,10 +45,17 @@ class Metrics:
         self._dead_letters = counter("dead_letters", "Unusable records by reason.", reason=REASONS)
         self._filled = counter("filled_values", "Missing or non-finite values that were filled.")
         self._out_of_order = counter("out_of_order_records", "Steps back in time of over an hour.")
+        self._late = counter(
+            "late_records", "Records dropped because their vector had been scored."
+        )
         self._shared = counter("shared_model_records", "Records given to a shared model.")
         self._evicted = counter("evicted_keys", "Keys whose state was deleted.")
         self._split_keys = gauge("split_keys", "Keys found not to follow the partitioning.")
-        self._opened = counter("incidents_opened", "Incidents opened.")
+        self._opened = counter("incidents_opened", "Incidents opened, of any kind.")
+        self._opened_by_kind = {
+            "drift": counter("drifts_opened", "Drifts opened."),
+            "silence": counter("silences_opened", "Silences opened."),
+        }
         self._resolved = counter(
             "incidents_resolved",
             "Incidents resolved, by reason.",
@@ -60,6 +67,7 @@ class Metrics:
             "refit_iterations", "Half-quadratic iterations of a refit.", _ITERATIONS
         )
         self._partitions = gauge("partitions", "Input partitions that this replica owns.")
+        self._stalled = gauge("stalled_partitions", "Owned partitions that cannot make progress.")
         self._last_poll = gauge("last_poll_timestamp_seconds", "When the poll loop last turned.")
         self._commits = counter("commits", "Commits by outcome.", outcome=("ok", "failed"))
         self._state_bytes = counter("state_written_bytes", "Bytes committed to the state topic.")
@@ -74,6 +82,9 @@ class Metrics:
         self._dropped = counter(
             "alertmanager_dropped_alerts", "Resolved incidents given up undelivered."
         )
+        self._withheld = counter(
+            "alertmanager_withheld_alerts", "Incidents that opened in records too old to page for."
+        )
         self.loop_turned()
 
     def decoded(self, decoded: Decoded) -> None:
@@ -83,6 +94,9 @@ class Metrics:
         for reason, count in collections.Counter(r.reason for r in decoded.rejected).items():
             self._records.labels("dead_letter").inc(count)
             self._dead_letters.labels(reason).inc(count)
+
+    def late(self, count: int) -> None:
+        self._late.inc(count)
 
     def scored(self, output: Output) -> None:
         scores = output.scores[~np.isnan(output.scores)]
@@ -99,6 +113,8 @@ class Metrics:
         for event in events:
             if event.type == "opened":
                 self._opened.inc()
+                if of_kind := self._opened_by_kind.get(event.kind):
+                    of_kind.inc()
             elif event.type == "resolved":
                 self._resolved.labels(event.reason).inc()
 
@@ -122,13 +138,16 @@ class Metrics:
     def partitions(self, count: int) -> None:
         self._partitions.set(count)
 
-    def lag(self, by_partition: Mapping[int, int]) -> None:
+    def lag(self, by_partition: Mapping[Any, int]) -> None:
         """Replace the lag of all owned partitions."""
         self._owned.lag = dict(by_partition)
 
-    def streams(self, statuses: Statuses) -> None:
-        """Replace the streams of all owned partitions."""
-        self._owned.statuses = dict(statuses)
+    def stalled(self, count: int) -> None:
+        self._stalled.set(count)
+
+    def streams(self, statuses: Statuses, readings: Readings = lambda *_: ()) -> None:
+        """Replace the streams of all owned partitions. `readings` is called before this returns."""
+        self._owned.update(dict(statuses), readings)
 
     def split_keys(self, count: int) -> None:
         self._split_keys.set(count)
@@ -138,6 +157,9 @@ class Metrics:
 
     def alerts_dropped(self, count: int) -> None:
         self._dropped.inc(count)
+
+    def alerts_withheld(self, count: int) -> None:
+        self._withheld.inc(count)
 
     def _counter(self, name: str, description: str, **label: Iterable[str]) -> prometheus.Counter:
         """A counter with at most one label, whose values all start at zero."""

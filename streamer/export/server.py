@@ -15,7 +15,8 @@ from prometheus_client import generate_latest
 from streamer.errors import StreamerError
 from streamer.export.health import Health
 from streamer.export.metrics import Metrics
-from streamer.export.status import STATES, Statuses, document
+from streamer.export.status import STATES, Inspector, Statuses, document
+from streamer.logs import printable
 from streamer.settings.export import HttpSettings
 
 log = structlog.get_logger()
@@ -25,9 +26,13 @@ _METRICS = "text/plain; version=0.0.4; charset=utf-8"
 
 
 def serve(
-    settings: HttpSettings, metrics: Metrics, health: Health, status: Callable[[], Statuses]
+    settings: HttpSettings,
+    metrics: Metrics,
+    health: Health,
+    status: Callable[[], Statuses],
+    inspector: Inspector = lambda _: {},
 ) -> "Server":
-    """Listen until the returned server is closed. `status` is called on other threads."""
+    """Listen until the returned server is closed. Both functions are called on other threads."""
 
     def respond(path: str, query: dict[str, str]) -> tuple[int, str, bytes]:
         match path:
@@ -37,12 +42,14 @@ def serve(
                 return 503, _TEXT, f"the poll loop has stood still for {still:.0f} s\n".encode()
             case "/readyz" if not health.ready:
                 return 503, _TEXT, b"starting or stopping\n"
+            case "/readyz" if stalled := health.stalled:
+                return 503, _TEXT, f"{printable(stalled)}\n".encode()
             case "/healthz" | "/readyz":
                 return 200, _TEXT, b"ok\n"
             case "/status":
                 if query.keys() - {"key", "state"} or query.get("state") not in (None, *STATES):
                     return 400, _TEXT, f"filter by key=KEY or state={'|'.join(STATES)}\n".encode()
-                return 200, "application/json", document(status(), **query)
+                return 200, "application/json", document(status(), inspector, **query)
         return 200 if path == "/" else 404, _TEXT, b"/metrics\n/healthz\n/readyz\n/status\n"
 
     try:

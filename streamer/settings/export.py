@@ -12,6 +12,8 @@ from streamer.settings.section import Duration, Section
 _LISTEN = re.compile(r"(?:\[(?P<v6>[^\]]+)\]|(?P<host>[^:/\s]+)):(?P<port>[0-9]{1,5})")
 _LABEL = re.compile(r"[a-zA-Z_][a-zA-Z0-9_]*")
 _OWN_LABELS = ("group", "topic", "partition", "key", "incident")
+PLACEHOLDER = re.compile(r"\{(\w*)\}")
+"""In `dashboard_url`."""
 
 
 def _address(listen: str) -> tuple[str, int]:
@@ -45,6 +47,15 @@ class MetricsSettings(Section):
 
     streams: int = Field(50, ge=0, le=10_000)
     """Streams with series of their own, per replica: open incidents first, then the busiest."""
+    keys: tuple[str, ...] = ()
+    """Keys that come before the busiest among those streams; `*` matches any text."""
+    features: int = Field(16, ge=0, le=1000)
+    """Features of each of those streams whose observed and expected values are exported."""
+
+    @field_validator("keys", mode="before")
+    @classmethod
+    def _one_or_many(cls, keys: object) -> object:
+        return [keys] if isinstance(keys, str) else keys
 
 
 class AlertmanagerSettings(Section):
@@ -64,6 +75,11 @@ class AlertmanagerSettings(Section):
     """How often an open incident is sent again. An alert expires after four intervals."""
     min_firing: Duration = 60.0
     """The least time that an alert fires. Keep it above Alertmanager's `group_wait`."""
+    max_age: Duration = 86400.0
+    """Incidents in records older than this go to Kafka, but page nobody."""
+    dashboard_url: str | None = None
+    """A link for each alert. `{key}`, `{group}`, `{topic}`, `{partition}`, `{incident}` and
+    `{from}`, an hour before the incident in milliseconds, are filled in."""
 
     @field_validator("urls", mode="before")
     @classmethod
@@ -89,6 +105,19 @@ class AlertmanagerSettings(Section):
             if name in _OWN_LABELS:
                 raise ValueError(f"{name!r} identifies the incident and cannot be replaced")
         return labels
+
+    @field_validator("dashboard_url")
+    @classmethod
+    def _is_template(cls, template: str | None) -> str | None:
+        if template is None:
+            return None
+        if not re.fullmatch(r"https?://[^/?#@\s]+(?:[/?#]\S*)?", template):
+            raise ValueError("expected http[s]://HOST/..., with no space and no password")
+        known = (*_OWN_LABELS, "from")
+        for name in PLACEHOLDER.findall(template):
+            if name not in known:
+                raise ValueError(f"{{{name}}} is not filled in: use {', '.join(known)}")
+        return template
 
     @model_validator(mode="after")
     def _one_token(self) -> Self:

@@ -67,7 +67,7 @@ def test_every_rule_points_to_its_section_of_the_runbook():
 
 
 def test_rules_use_only_metrics_of_the_reference():
-    used = {name for rule in RULES for name in re.findall(r"streamer_\w+", rule["expr"])}
+    used = {name for rule in RULES for name in re.findall(r"(?<!:)streamer_\w+", rule["expr"])}
     assert used <= set(re.findall(r"`(streamer_\w+)`", (ROOT / "docs/metrics.md").read_text()))
 
 

@@ -33,13 +33,16 @@ def pumps(broker, topic, **options):
 
 
 def delivering_to(alerts):
-    return {"alertmanager.urls": alerts.url, "alertmanager.min_firing": "2s"}
+    delivery = {"urls": alerts.url, "min_firing": "2s", "max_age": "36500d"}
+    return {f"alertmanager.{name}": value for name, value in delivery.items()}
 
 
 def the_fault(alerts):
     """The first alert that was notified for the faulty pump and feature."""
-    summary = f"Incident on {FAULTY_PUMP}: {FAULTY_FEATURE}"
-    return next((a for a in alerts.notified() if a["annotations"]["summary"] == summary), None)
+    start = f"{FAULTY_PUMP}: {FAULTY_FEATURE} is "
+    return next(
+        (a for a in alerts.notified() if a["annotations"]["summary"].startswith(start)), None
+    )
 
 
 def test_every_dashboard_query_has_data_and_the_rules_see_the_incident(broker, tmp_path):
@@ -47,8 +50,9 @@ def test_every_dashboard_query_has_data_and_the_rules_see_the_incident(broker, t
     for variable, value in VARIABLES.items():
         queries = [query.replace(variable, value) for query in queries]
     topic = broker.topic(partitions=2)
+    settings = {"daemon.checkpoint_interval": "1s", "alertmanager.max_age": "36500d"}
     with (
-        pumps(broker, topic, settings={"daemon.checkpoint_interval": "1s"}) as daemon,
+        pumps(broker, topic, settings=settings) as daemon,
         prometheus(tmp_path, daemon.url, [DEPLOY / "prometheus/rules.yml"]) as api,
     ):
 
@@ -117,7 +121,8 @@ def test_alertmanager_that_never_answers_holds_up_neither_events_nor_the_stop(br
     with socket.create_server(("127.0.0.1", 0)) as mute:
         mute.settimeout(90)
         url = f"http://ops:hunter2@127.0.0.1:{mute.getsockname()[1]}"
-        with pumps(broker, topic, settings={"alertmanager.urls": url}) as daemon, mute.accept()[0]:
+        settings = {"alertmanager.urls": url, "alertmanager.max_age": "36500d"}
+        with pumps(broker, topic, settings=settings) as daemon, mute.accept()[0]:
             send(broker, topic, IN_THE_FAULT, AFTER_THE_FAULT)
             broker.read_json(
                 daemon.alerts_topic,

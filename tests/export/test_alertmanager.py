@@ -75,6 +75,19 @@ def test_next_owner_sends_the_labels_that_the_first_did():
     assert after["annotations"]["score"] == "7"
 
 
+def test_incident_of_an_old_backlog_is_sent_only_once_it_reaches_recent_records():
+    old = {"time": "2020-01-01T00:00:00.000Z"}
+    with capture_logs() as logs, receiver() as (url, posts), sender(url) as (delivery, _):
+        delivery.publish([event(incident="over", **old), event("resolved", "over", **old)])
+        delivery.publish([event(incident="lasting", **old), event("updated", "lasting")])
+        eventually(lambda: posts)
+        delivery.publish([event("resolved", "lasting", reason="idle", **old)])
+    sent = [alert for _, _, body in posts for alert in body]
+    assert {alert["labels"]["incident"] for alert in sent} == {"lasting"}
+    assert sent[-1]["annotations"]["reason"] == "idle"
+    assert ["max_age" in line["event"] for line in logs] == [True]
+
+
 def test_instance_that_hangs_delays_neither_the_caller_nor_another_instance():
     released = threading.Event()
     with (

@@ -100,6 +100,31 @@ def test_more_incidents_than_the_bound_show_the_worst(metrics):
     assert series(metrics, "incident_score") == {"9 0": 9, "8 0": 8, "7 0": 7}
 
 
+def test_each_kind_has_its_own_counter_and_score(metrics):
+    opened = [event(kind="drift", score=3.0), event(kind="silence", score=4.0), event()]
+    metrics.committed(opened)
+    metrics.streams({0: [status(one.kind, one) for one in opened]})
+    counters = [series(metrics, f"{name}_opened_total") for name in ("drifts", "silences")]
+    assert (series(metrics, "incidents_opened_total"), counters) == ({"": 3}, [{"": 1}] * 2)
+    assert series(metrics, "incidents_open") == {"novelty": 1, "drift": 1, "silence": 1}
+    scores = [series(metrics, f"{name}_score") for name in ("incident", "drift", "silence")]
+    assert scores == [{"novelty 0": 2.5}, {"drift 0": 3}, {"silence 0": 4}]
+
+
+def test_observed_and_expected_values_keep_to_their_bound_with_the_blamed_feature_first():
+    metrics = Metrics(Settings(metrics={"streams": 2, "features": 2, "keys": "spare-*"}))
+    readings = [("heat", 60.0, np.nan), ("power", 5.0, 5.5), ("flow", 3.25, 32.0)]
+    streams = [status("busy", records=9000), status("spare-1"), status("faulty", event())]
+    metrics.streams({0: streams}, lambda *_: readings)
+    assert series(metrics, "feature_expected") == {"flow faulty 0": 32, "power spare-1 0": 5.5}
+    assert series(metrics, "feature_observed") == {
+        "flow faulty 0": 3.25,
+        "heat faulty 0": 60,
+        "heat spare-1 0": 60,
+        "power spare-1 0": 5,
+    }
+
+
 def test_stream_that_is_warming_up_has_no_score(metrics):
     metrics.streams({0: [warming_up("new")]})
     assert series(metrics, "stream_score") == {}
@@ -127,7 +152,9 @@ def test_odd_keys_stay_text_and_promtool_accepts_the_page(metrics):
 
 def test_reference_lists_each_metric_with_its_type_and_labels(metrics):
     metrics.lag({0: 0})
-    metrics.streams({0: [status(incident=event())]})
+    kinds = [event(kind=kind) for kind in ("novelty", "drift", "silence")]
+    streams = [status(one.kind, one) for one in kinds]
+    metrics.streams({0: streams}, lambda *_: [("flow", 1.0, 2.0)])
     suffix = {"counter": "_total", "info": "_info"}
     exported = {
         family.name + suffix.get(family.type, ""): (

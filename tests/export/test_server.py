@@ -46,6 +46,9 @@ def test_probes_follow_the_loop_through_start_stall_and_recovery():
         assert probes() == [503, 503]
         health.loop_turned()
         assert probes() == [200, 200]
+        health.stalled = "pumps, partition 3: no Write ACL"
+        assert probes() == [200, 503]
+        assert get(f"{server.url}/readyz")[1] == f"{health.stalled}\n"
 
 
 def test_status_shows_warm_up_model_age_and_open_incident(url):

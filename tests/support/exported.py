@@ -1,5 +1,7 @@
 """Events and statuses, as the daemon hands them to what it exports."""
 
+from datetime import UTC, datetime
+
 from streamer.engine import StreamStatus
 from streamer.events import Contribution, Event, KafkaSource
 
@@ -10,7 +12,7 @@ def event(type="opened", incident="a", **fields):
         "id": f"{incident}-{type}",
         "reason": "recovered" if type == "resolved" else None,
         "key": "pump",
-        "time": "2020-01-01T00:00:00.000Z",
+        "time": datetime.now(UTC).isoformat(),
         "score": 2.5,
         "records": 4,
         "model": 1,
