@@ -24,6 +24,8 @@ def setting(flag: str, name: str, description: str, **attributes: Any) -> Decora
     """An option whose value goes to the setting `name`, not to the command's function."""
 
     def remember(ctx: click.Context, _: click.Parameter, value: object) -> None:
+        if name == "input.time" and isinstance(value, tuple) and len(value) == 1:
+            value = value[0]  # one field is a plain name, as it is in a settings file
         if value not in (None, ()):
             ctx.meta.setdefault(_FLAGS, {})[name] = value
 
@@ -39,7 +41,13 @@ def _together(*decorators: Decorator) -> Decorator:
 key = setting(
     "--key", "input.key", "A model for each value; repeatable.", metavar="FIELD", multiple=True
 )
-time = setting("--time", "input.time", "The field that holds a record's time.", metavar="FIELD")
+time = setting(
+    "--time",
+    "input.time",
+    "The time's field; twice for a date and a clock.",
+    metavar="FIELD",
+    multiple=True,
+)
 ignore = setting(
     "--ignore", "input.ignore", "Leave this field out; repeatable.", metavar="FIELD", multiple=True
 )

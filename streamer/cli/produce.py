@@ -34,8 +34,9 @@ if TYPE_CHECKING:
 def command(file: Path, rate: float | None, partitions: int, settings: "Settings") -> None:
     """Send each row of FILE to a topic, which is created if it is missing.
 
-    FILE is CSV or JSON Lines, gzipped or not. Rows with the same --key go to one partition, and
-    rows without a key to the first, so that each stream keeps its order.
+    FILE is CSV, Parquet or JSON Lines, gzipped or not, or - for standard input. Rows with the
+    same --key go to one partition, and rows without a key to the first, so that each stream keeps
+    its order.
     """
     from streamer.tools.produce import produce
 

@@ -16,25 +16,33 @@ if TYPE_CHECKING:
 _FILE = click.Path(path_type=Path, dir_okay=False, readable=False)
 
 
-@click.command("replay", short_help="Find the incidents in a CSV or JSON Lines file.")
-@click.argument("file", type=_FILE)
+@click.command("replay", short_help="Find the incidents in CSV, Parquet or JSON Lines files.")
+@click.argument("files", type=_FILE, nargs=-1, required=True, metavar="FILE...")
 @click.option("--label", metavar="COLUMN", help="Measure against this column. It is never learned.")
 @click.option("--scores", type=_FILE, metavar="OUT.csv", help="Write a score for each row.")
+@click.option(
+    "--expected", type=_FILE, metavar="OUT.csv", help="Write each reading with its expected range."
+)
 @click.option("--report", type=_FILE, metavar="OUT.html", help="Write a page of plots.")
 @options.input_flags
 @options.pass_settings
 def command(
-    file: Path, label: str | None, scores: Path | None, report: Path | None, settings: "Settings"
+    files: tuple[Path, ...],
+    label: str | None,
+    scores: Path | None,
+    expected: Path | None,
+    report: Path | None,
+    settings: "Settings",
 ) -> None:
     """Find the incidents in FILE, as the daemon would in the same records.
 
-    FILE is CSV or JSON Lines, gzipped or not. Events go to stdout as JSON Lines, and a summary
-    to stderr.
+    FILE is CSV, Parquet or JSON Lines, gzipped or not, or - for standard input. Several files are
+    read in turn, as one. Events go to stdout as JSON Lines, and a summary to stderr.
     """
     # Collecting among the numerical libraries' objects, which live to the end, would take a
     # quarter of a short replay's time.
     gc.disable()
-    from streamer.replay.outputs import refuse_overwrite
+    from streamer.replay.outputs import refuse_overwrite, unwinding_on_signals
     from streamer.replay.run import replay
 
     gc.freeze()
@@ -45,8 +53,9 @@ def command(
         sys.stdout.reconfigure(encoding="utf-8")  # JSON is UTF-8 in every locale
     config = click.get_current_context().params["config"]
     refuse_overwrite(
-        inputs=[file, config, settings.detector.history, settings.detector.faults],
-        outputs={"--scores": scores, "--report": report},
+        inputs=[*files, config, settings.detector.history, settings.detector.faults],
+        outputs={"--scores": scores, "--expected": expected, "--report": report},
     )
-    summary = replay(file, settings, label=label, scores=scores, report=report)
+    with unwinding_on_signals():
+        summary = replay(files, settings, label, scores=scores, report=report, expected=expected)
     click.echo(summary.text(), err=True)

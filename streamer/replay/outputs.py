@@ -1,6 +1,7 @@
 """Where a replay writes: files that appear whole or not at all, stdout, and a progress bar."""
 
 import os
+import signal
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -56,6 +57,20 @@ def writing(path: Path) -> Iterator[TextIO]:
         raise StreamerError(f"cannot write {path}: {error.strerror}") from None
 
 
+@contextmanager
+def unwinding_on_signals() -> Iterator[None]:
+    """Let SIGTERM and SIGHUP exit by an exception, so that `writing` removes its drafts."""
+    numbers = [n for n in signal.Signals if n.name in ("SIGTERM", "SIGHUP")]
+    before = {n: signal.getsignal(n) for n in numbers if signal.getsignal(n) == signal.SIG_DFL}
+    for number in before:
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
 def spool_beside(path: Path) -> IO[bytes]:
     """A temporary file on the disk of `path`, since the usual folder for them may be in memory."""
     return tempfile.TemporaryFile(dir=None if _is_device(path) else path.resolve().parent)
@@ -67,6 +82,8 @@ def _is_device(path: Path) -> bool:
 
 def print_events(events: Sequence[Event]) -> bool:
     """Write JSON Lines to stdout. Return False if its reader has gone, as `head` does."""
+    if not events:
+        return True
     lines = [printable(msgspec.json.encode(event).decode()) + "\n" for event in events]
     try:
         sys.stdout.write("".join(lines))
@@ -81,7 +98,7 @@ def print_events(events: Sequence[Event]) -> bool:
 
 
 @contextmanager
-def progress_bar(path: Path) -> Iterator[Callable[[int, str], None]]:
+def progress_bar(paths: Sequence[Path]) -> Iterator[Callable[[int, str], None]]:
     """Yield a function of the bytes read and a caption. It draws only on a terminal."""
     if not sys.stderr.isatty():
         yield lambda done, caption: None
@@ -98,5 +115,6 @@ def progress_bar(path: Path) -> Iterator[Callable[[int, str], None]]:
         transient=True,
         redirect_stdout=sys.stdout.isatty(),
     ) as bar:
-        task = bar.add_task("", total=path.stat().st_size if path.is_file() else None)
+        known = all(path.is_file() for path in paths)
+        task = bar.add_task("", total=sum(p.stat().st_size for p in paths) if known else None)
         yield lambda done, caption: bar.update(task, completed=done, description=caption)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -10,100 +10,116 @@ import numpy as np
 import structlog
 from threadpoolctl import threadpool_limits
 
-from streamer.decode import Chunk, load_priors, read_file
-from streamer.engine import Engine, Output
+from streamer.decode import load_priors, read_files
 from streamer.events import FileSource
-from streamer.records import Batch, Feature
+from streamer.pipeline import Pipeline, Result, Scored
+from streamer.records import Batch
+from streamer.replay.inputs import Inputs
 from streamer.replay.outputs import print_events, progress_bar, spool_beside, writing
 from streamer.replay.quality import Quality
-from streamer.replay.scores import ScoreWriter
+from streamer.replay.scores import ExpectedWriter, ScoreWriter
 from streamer.replay.summary import Summary
 from streamer.report.builder import Report
-from streamer.report.incidents import SHARED, IncidentLog
+from streamer.report.incidents import SHARED, IncidentLog, Step
+from streamer.report.recording import readings
 from streamer.settings import Settings
 
 log = structlog.get_logger()
 
 
 def replay(
-    path: Path,
+    paths: Sequence[Path],
     settings: Settings,
     label: str | None = None,
     scores: Path | None = None,
     report: Path | None = None,
+    expected: Path | None = None,
 ) -> Summary:
-    """Print the events of the file at `path`, and write the outputs that are asked for."""
+    """Print the events of the files, read as one, and write the outputs that are asked for."""
     started = time.perf_counter()
-    incidents = IncidentLog(settings.incidents.min_score)
-    summary = Summary(path, settings.detector.warmup, Quality() if label else None, incidents)
-    scorer = _Scorer(path, settings, label)
-    with threadpool_limits(1), progress_bar(path) as show_progress, ExitStack() as stack:
-        page = writer = None
+    inputs, incidents = Inputs(paths), IncidentLog(settings.incidents.min_score)
+    summary = Summary(inputs, settings.detector.warmup, Quality() if label else None, incidents)
+    with threadpool_limits(1), progress_bar(paths) as show_progress, ExitStack() as stack:
+        page = score_file = expected_file = None
         if report:
             page_file = stack.enter_context(writing(report))
-            spool = stack.enter_context(spool_beside(report))
-            page = Report(settings, incidents, spool)
+            page = Report(settings, incidents, stack.enter_context(spool_beside(report)))
         if scores:
-            writer = ScoreWriter(stack.enter_context(writing(scores)))
+            score_file = ScoreWriter(stack.enter_context(writing(scores)), inputs)
+        if expected:
+            expected_file = ExpectedWriter(stack.enter_context(writing(expected)), inputs)
 
-        for chunk, output in scorer:
-            summary.count_input(chunk)
-            if output and (batch := chunk.decoded.batch):
-                by_stream = scorer.by_stream(batch, output)
-                summary.count_output(output)
-                incidents.add(by_stream, output, chunk.labels)
-                if summary.quality and chunk.labels is not None:
-                    summary.quality.add(output.scores, chunk.labels)
-                if writer:
-                    writer.add(batch, output.scores)
+        scorer = _Scorer(inputs, settings, label, bands=bool(report or expected))
+        for result in scorer.results():
+            for notice in result.notices:
+                (log.warning if notice.warning else log.info)(notice.message, kind=notice.kind)
+            summary.count_input(result, scorer.rows)
+            for scored in result.scored:
+                step, output = scorer.step(scored), scored.output
+                summary.count_output(step)
+                incidents.add(step)
                 if page:
-                    page.add(by_stream, output, chunk.labels)
-                if not print_events(output.events) and not (writer or page):
-                    summary.cut_short = True
-                    break
-            caption = f"rows: {summary.rows:,}  incidents: {incidents.count:,}"
-            show_progress(chunk.bytes_read, caption)
+                    page.add(step)
+                if score_file:
+                    score_file.add(scored.batch, output.scores)
+                if expected_file:
+                    expected_file.add(scored.batch, output.scores, readings(step))
+                printed = print_events(list(map(inputs.relocate, output.events)))
+                summary.cut_short |= not (printed or report or scores or expected)
+            if summary.cut_short:
+                break
+            if score_file:
+                score_file.write_up_to(scorer.settled_rows)
+            caption = f"rows: {summary.rows:,}  incidents: {incidents.counts.total():,}"
+            show_progress(scorer.bytes_read, caption)
 
         summary.streams = scorer.streams()
         summary.seconds = time.perf_counter() - started
-        if writer:
-            writer.skip_to(summary.rows)
         if page:
-            page.write(page_file, scorer.features, summary.streams, summary.for_report())
+            page.write(page_file, summary.streams, summary.for_report())
     return summary
 
 
 class _Scorer:
-    """The file's chunks, each with the engine's output. The engine waits for the features."""
+    """Feeds the files to a pipeline, and knows how far it has come."""
 
-    def __init__(self, path: Path, settings: Settings, label: str | None) -> None:
-        self._path, self._settings, self._label = path, settings, label
-        self._engine: Engine | None = None
-        self.features: tuple[Feature, ...] = ()
+    def __init__(self, inputs: Inputs, settings: Settings, label: str | None, bands: bool) -> None:
+        features, priors = load_priors(settings, label)
+        self._inputs = inputs
+        self._chunks = read_files(inputs.paths, settings, label, features)
+        origin = FileSource(str(inputs.paths[0]), 0)
+        self._pipeline = Pipeline(settings, origin, priors, bands=bands)
+        self._position = 0
+        self.rows = self.bytes_read = 0
+        self.settled_rows = 0
+        """No row before this one can still get a score."""
 
-    def __iter__(self) -> Iterator[tuple[Chunk, Output | None]]:
-        known, priors = load_priors(self._settings, self._label)
-        for chunk in read_file(self._path, self._settings, self._label, known):
-            for notice in chunk.decoded.notices:
-                (log.warning if notice.warning else log.info)(notice.message, kind=notice.kind)
-            if not (chunk.features and chunk.decoded.batch):
-                yield chunk, None
-                continue
-            if not self._engine:
-                self.features = chunk.features
-                origin = FileSource(str(self._path), 0)
-                self._engine = Engine(self._settings, self.features, origin, priors)
-            yield chunk, self._engine.process(chunk.decoded.batch)
+    def results(self) -> Iterator[Result]:
+        """One for each chunk, and one for what waits in the stage at the end."""
+        for chunk in self._chunks:
+            self.rows, self.bytes_read = chunk.rows, chunk.bytes_read
+            self._inputs.first_rows = chunk.first_rows
+            result = self._pipeline.process(chunk.decoded)
+            if batch := chunk.decoded.batch:  # until there is one, the decoder may hold rows
+                oldest = self._pipeline.oldest_offset
+                self.settled_rows = int(batch.offsets.max()) + 1 if oldest is None else oldest
+            yield result
+        self.settled_rows = self.rows
+        yield self._pipeline.finish()
+
+    def step(self, scored: Scored) -> Step:
+        """Take each scored batch, in order."""
+        batch = self._by_stream(scored.batch) if scored.output.shared else scored.batch
+        first, self._position = self._position, self._position + len(batch)
+        return Step(batch, scored.output, scored.labels, first)
 
     def streams(self) -> dict[str, int]:
         """The number of records of each stream."""
-        statuses = self._engine.status() if self._engine else []
+        statuses = self._pipeline.engine.status() if self._pipeline.engine else []
         return {SHARED if one.shared else one.key: one.records for one in statuses}
 
-    def by_stream(self, batch: Batch, output: Output) -> Batch:
+    def _by_stream(self, batch: Batch) -> Batch:
         """The batch with one name, SHARED, for all keys that have no model of their own."""
-        if not output.shared:
-            return batch
         own = self.streams()
         names: dict[str, int] = {}
         index = [names.setdefault(k if k in own else SHARED, len(names)) for k in batch.keys]

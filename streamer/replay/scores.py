@@ -1,14 +1,18 @@
-"""The file of `--scores`: `row,key,score,anomalous`, one line for each input row."""
+"""The files of `--scores`, with a line for each row, and of `--expected`, for each reading."""
 
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import TextIO
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from streamer.logs import printable
-from streamer.model.arrays import Floats
 from streamer.records import Batch
+from streamer.replay.inputs import Inputs
+
+_WAITING = np.dtype([("row", "i8"), ("score", "f8"), ("key", "O")])
 
 
 def cell(text: str) -> str:
@@ -25,35 +29,90 @@ def cell(text: str) -> str:
     return text
 
 
+def _numbers(values: NDArray[np.floating]) -> list[str]:
+    """Empty for NaN. A JSON encoder writes exact digits several times as fast as repr()."""
+    text = msgspec.json.encode(values.tolist()).decode()[1:-1]
+    return text.replace("null", "").split(",") if len(values) else []
+
+
+def _keys(batch: Batch) -> NDArray[np.object_]:
+    return np.array([cell(key) for key in batch.keys], object)[batch.key_index]
+
+
+class _Table:
+    """Lines that start with a row's number. With several inputs, they end with its file."""
+
+    def __init__(self, file: TextIO, inputs: Inputs, header: str) -> None:
+        self._file, self._inputs = file, inputs
+        file.write(f"row,{header}{',file' * inputs.several}\n")
+
+    def write(self, rows: NDArray[np.int64], *columns: Sequence[str]) -> None:
+        first_rows = np.array(self._inputs.first_rows)
+        which = np.searchsorted(first_rows, rows, side="right") - 1
+        cells: list[Iterable[str]] = [map(str, (rows - first_rows[which]).tolist()), *columns]
+        if self._inputs.several:
+            names = {i: cell(str(self._inputs.paths[i])) for i in np.unique(which).tolist()}
+            cells.append(map(names.__getitem__, which.tolist()))
+        if len(rows):
+            self._file.write("\n".join(map(",".join, zip(*cells, strict=True))) + "\n")
+
+
 class ScoreWriter:
-    """Rows that never reach the engine, being rejected or filtered, get a line without a score."""
+    """A row gets no score if it is rejected or filtered, or if another stands for its vector."""
 
-    def __init__(self, file: TextIO) -> None:
-        self._file = file
+    _ROWS_AT_ONCE = 2**16
+    """Bounds the memory for a long run of rows without a score."""
+
+    def __init__(self, file: TextIO, inputs: Inputs) -> None:
+        self._table = _Table(file, inputs, "key,score,anomalous")
+        self._waiting = [np.empty(0, _WAITING)]
         self._next_row = 0
-        file.write("row,key,score,anomalous\n")
 
-    def add(self, batch: Batch, scores: Floats) -> None:
-        """A row that holds several records gets the key and score of its strangest."""
-        order = np.arange(len(batch))
-        if batch.items.any():
-            order = np.lexsort((-scores, batch.offsets))
-            order = order[np.diff(batch.offsets[order], prepend=-1) > 0]
-        rows, scores = batch.offsets[order], scores[order]
-        keys = [cell(key) for key in batch.keys]
-        # A JSON encoder writes the shortest exact digits several times as fast as repr().
-        numbers = msgspec.json.encode(scores.tolist()).decode()[1:-1].replace("null", "").split(",")
-        columns = (rows.tolist(), batch.key_index[order].tolist(), numbers, (scores > 1).tolist())
-        lines = [
-            f"{row},{keys[key]},{number},{'01'[anomalous]}\n"
-            for row, key, number, anomalous in zip(*columns, strict=True)
-        ]
-        gaps = np.flatnonzero(np.diff(rows) > 1) + 1
-        for start, stop in pairwise([0, *gaps.tolist(), len(rows)]):
-            self.skip_to(int(rows[start]))
-            self._file.write("".join(lines[start:stop]))
-            self._next_row += stop - start
+    def add(self, batch: Batch, scores: NDArray[np.floating]) -> None:
+        """Scores may come in any order. They wait for `write_up_to`."""
+        scored = np.empty(len(batch), _WAITING)
+        scored["row"], scored["score"], scored["key"] = batch.offsets, scores, _keys(batch)
+        self._waiting.append(scored)
 
-    def skip_to(self, row: int) -> None:
-        self._file.writelines(f"{skipped},,,0\n" for skipped in range(self._next_row, row))
-        self._next_row = row
+    def write_up_to(self, stop: int) -> None:
+        """Write the rows before `stop`. One with several scores gets that of the strangest."""
+        if stop <= self._next_row:
+            return
+        waiting = np.concatenate(self._waiting)
+        waiting = waiting[np.lexsort((-waiting["score"], waiting["row"]))]
+        waiting = waiting[np.diff(waiting["row"], prepend=-1) > 0]
+        for start, end in pairwise([*range(self._next_row, stop, self._ROWS_AT_ONCE), stop]):
+            ready, waiting = np.split(waiting, [np.searchsorted(waiting["row"], end)])
+            keys, scores = np.full(end - start, "", object), np.full(end - start, np.nan)
+            keys[ready["row"] - start], scores[ready["row"] - start] = ready["key"], ready["score"]
+            flags = np.where(scores > 1, "1", "0").tolist()
+            self._table.write(np.arange(start, end), keys.tolist(), _numbers(scores), flags)
+        self._waiting, self._next_row = [waiting], stop
+
+
+class ExpectedWriter:
+    """A line for each feature of each scored record, so that features can come and go."""
+
+    _READINGS_AT_ONCE = 2**16
+    """Bounds the memory for a batch of wide records."""
+
+    def __init__(self, file: TextIO, inputs: Inputs) -> None:
+        self._table = _Table(file, inputs, "key,time,score,feature,observed,expected,low,high")
+
+    def add(
+        self, batch: Batch, scores: NDArray[np.floating], readings: Sequence[NDArray[np.float64]]
+    ) -> None:
+        """`readings` are the observed, expected, low and high values."""
+        moments = (batch.times * 1000).round().astype("datetime64[ms]")
+        times = np.where(np.isnan(batch.times), "", np.datetime_as_string(moments, timezone="UTC"))
+        of_records = [_keys(batch), times.astype(object), np.array(_numbers(scores), object)]
+        names = np.array([cell(feature.name) for feature in batch.features], object)
+        found = np.argwhere(~np.isnan(readings[1]))
+        for start in range(0, len(found), self._READINGS_AT_ONCE):
+            records, features = found[start : start + self._READINGS_AT_ONCE].T
+            self._table.write(
+                batch.offsets[records],
+                *(column[records].tolist() for column in of_records),
+                names[features].tolist(),
+                *(_numbers(values[records, features]) for values in readings),
+            )

@@ -4,28 +4,36 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 
-from streamer.decode import Chunk, Notice
-from streamer.engine import Output
+from streamer.decode import Notice
 from streamer.logs import printable
+from streamer.pipeline import Result
+from streamer.replay.inputs import Inputs
 from streamer.replay.quality import Quality
-from streamer.report.incidents import IncidentLog
+from streamer.report.builder import count_figures
+from streamer.report.incidents import IncidentLog, Step
 
 Line = tuple[str, str]
 _NAMED_FEATURES = 12
+"""Features that the summary names: about a line of them."""
 _KEPT_NOTICES = 10
+"""Notices that the report repeats. All are logged as they come."""
 
 
 @dataclass
 class Summary:
-    file: Path
+    """The counts of a replay, and their wording."""
+
+    inputs: Inputs
     warmup: int
     quality: Quality | None
     incidents: IncidentLog
     rows: int = 0
+    records: int = 0
+    """Those that were decoded. A stage makes fewer vectors of them, and those are scored."""
+    late: int = 0
     scored: int = 0
     anomalous: int = 0
     warming_up: int = 0
@@ -36,25 +44,33 @@ class Summary:
     refits: int = 0
     rejected: Counter[str] = field(default_factory=Counter)
     first_rejected: dict[str, str] = field(default_factory=dict)
-    features: list[str] = field(default_factory=list)
+    features: dict[str, None] = field(default_factory=dict)
     notices: list[Notice] = field(default_factory=list)
-    """The first few, for the report. All are logged as they come."""
     streams: Mapping[str, int] = field(default_factory=dict)
     """The number of records of each stream that is left at the end."""
     seconds: float = 0.0
     cut_short: bool = False
 
-    def count_input(self, chunk: Chunk) -> None:
-        self.rows = chunk.rows
-        self.filtered += chunk.decoded.filtered
-        self.out_of_order += chunk.decoded.out_of_order
-        self.features = [feature.name for feature in chunk.features or ()]
-        self.notices += chunk.decoded.notices[: _KEPT_NOTICES - len(self.notices)]
-        for one in chunk.decoded.rejected:
+    def count_input(self, result: Result, rows: int) -> None:
+        """`rows` have been read so far."""
+        decoded = result.decoded
+        self.rows = rows
+        self.records += len(decoded.batch or ())
+        self.late += result.late
+        self.filtered += decoded.filtered
+        self.out_of_order += decoded.out_of_order
+        self.notices += result.notices[: _KEPT_NOTICES - len(self.notices)]
+        for one in decoded.rejected:
+            if one.reason not in self.rejected:
+                where = self.inputs.describe(one.offset)
+                self.first_rejected[one.reason] = f"{where}: {one.detail}"
             self.rejected[one.reason] += 1
-            self.first_rejected.setdefault(one.reason, f"row {one.offset}: {one.detail}")
 
-    def count_output(self, output: Output) -> None:
+    def count_output(self, step: Step) -> None:
+        output = step.output
+        self.features.update(dict.fromkeys(feature.name for feature in step.batch.features))
+        if self.quality and step.labels is not None:
+            self.quality.add(output.scores, step.labels)
         unscored = int(np.isnan(output.scores).sum())
         self.warming_up += unscored
         self.scored += len(output.scores) - unscored
@@ -69,7 +85,7 @@ class Summary:
         return "\n".join(f"{name:<{width}}  {printable(value)}" for name, value in lines)
 
     def for_report(self) -> dict[str, object]:
-        figures = [("Rows", f"{self.rows:,}"), ("Incidents", f"{self.incidents.count:,}")]
+        figures = [("Rows", f"{self.rows:,}"), *count_figures(self.incidents.counts)]
         if self.scored:
             figures.append(("Anomalous", f"{self.anomalous / self.scored:.2%}"))
         if self.quality and self._ranking:
@@ -80,24 +96,30 @@ class Summary:
             ]
         told = [("input", notice.message) for notice in self.notices if notice.kind != "chosen"]
         return {
-            "file": printable(self.file.name),
+            "files": [
+                {"name": printable(path.name), "firstRow": first}
+                for path, first in zip(self.inputs.paths, self.inputs.first_rows, strict=True)
+            ],
             "figures": figures,
             "summary": [(name, printable(value)) for name, value in self.lines() + told],
             "warnings": [printable(warning) for warning in self.warnings()],
         }
 
     def lines(self) -> list[Line]:
-        outcomes = (
-            f"{self.scored:,} scored, {self.warming_up:,} warming up, "
-            f"{self.filtered:,} filtered, {self.rejected.total():,} rejected"
-        )
-        lines = [("rows", f"{self.rows:,} in {self.seconds:.1f} s"), ("records", outcomes)]
+        scored = f"{self.scored:,} scored, {self.warming_up:,} warming up"
+        unused = f"{self.filtered:,} filtered, {self.rejected.total():,} rejected"
+        lines = [("rows", f"{self.rows:,} in {self.seconds:.1f} s")]
+        if self.records == self.scored + self.warming_up:
+            lines.append(("records", f"{scored}, {unused}"))
+        else:
+            joined = f"{self.records - self.late:,} joined into vectors, {self.late:,} late"
+            lines += [("records", f"{joined}, {unused}"), ("vectors", scored)]
         lines += [
             ("rejected", f"{count:,} as {reason}, first at {self.first_rejected[reason]}")
             for reason, count in self.rejected.most_common()
         ]
         if self.features:
-            names = ", ".join(self.features[:_NAMED_FEATURES])
+            names = ", ".join(list(self.features)[:_NAMED_FEATURES])
             more = ", ..." if len(self.features) > _NAMED_FEATURES else ""
             lines.append(("features", f"{len(self.features):,}: {names}{more}"))
         if self.filled:
@@ -107,9 +129,7 @@ class Summary:
         lines.append(("streams", f"{len(self.streams):,}; models fitted: {self.refits:,}"))
         if self.scored:
             lines.append(("anomalous", _share(self.anomalous, self.scored, "scored records")))
-        still_open = f" ({len(self.incidents.open):,} still open)" if self.incidents.open else ""
-        lines.append(("incidents", f"{self.incidents.count:,}{still_open}"))
-        return lines + self._label_lines()
+        return lines + self._incident_lines() + self._label_lines()
 
     def warnings(self) -> list[str]:
         warnings = []
@@ -130,6 +150,16 @@ class Summary:
     def _ranking(self) -> tuple[float, float] | None:
         return self.quality.ranking() if self.quality else None
 
+    def _incident_lines(self) -> list[Line]:
+        def counted(count: int, still_open: int) -> str:
+            return f"{count:,} ({still_open:,} still open)" if still_open else f"{count:,}"
+
+        counts = self.incidents.counts
+        still_open = Counter(one.opened.kind for one in self.incidents.open.values())
+        lines = [("incidents", counted(counts.total(), still_open.total()))]
+        kinds = sorted(counts.keys() - {"novelty"})
+        return lines + [(f"of them {k}", counted(counts[k], still_open[k])) for k in kinds]
+
     def _label_lines(self) -> list[Line]:
         if not self.quality or not self.scored:
             return []
@@ -145,7 +175,11 @@ class Summary:
             lines.append(("false alarms", _share(false, normal, "normal records")))
         if labelled:
             lines.append(("detected", _share(caught, labelled, "labelled records")))
-        if count := self.incidents.count:
+        if (stretches := self.incidents.stretches).count:
+            lines.append(
+                ("labelled stretches", f"{stretches.found:,} of {stretches.count:,} found")
+            )
+        if count := self.incidents.counts["novelty"]:
             lines.append(("false incidents", f"{count - self.incidents.labelled:,} of {count:,}"))
         return lines
 

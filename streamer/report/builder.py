@@ -1,140 +1,211 @@
-"""What the page shows, gathered from a replay and thinned to a size that a browser draws fast."""
+"""The page: what it shows, thinned to a size that a browser draws fast, in one file."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
+from importlib.resources import files
+from itertools import islice
+from string import Template
 from typing import IO, Any, TextIO
 
+import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
-from streamer.engine import Output
-from streamer.events import Event
+from streamer.events import Event, FileSource, Kind
 from streamer.logs import printable
-from streamer.records import Batch, Feature
-from streamer.report.incidents import Incident, IncidentLog, row_of
-from streamer.report.page import write_page
+from streamer.report.incidents import Incident, IncidentLog, Step, row_of
 from streamer.report.recording import Recording
 from streamer.report.thresholds import Thresholds
 from streamer.report.trace import Trace
 from streamer.settings.detection import DetectionSettings
 
 OVERVIEW_POINTS, STREAM_POINTS, CLOSEUP_POINTS = 3000, 1000, 240
+"""A few for each pixel of the overview, and fewer for the plots that there are many of."""
 MOST_STREAMS = 50
+"""Streams that get a timeline of their own."""
 PLOTTED_FEATURES = 3
-_CONTEXT = 100
-"""The least number of a stream's records shown before and after an incident."""
+"""As many panels as fit beside the list of incidents."""
+_MARGIN = 100
+"""The least number of a stream's records shown before an incident."""
+_CONTEXT_FIELDS, _CONTEXT_VALUES, _CONTEXT_LENGTH = 8, 5, 200
+"""Fields, values of each, and characters of each, that an incident's context may show."""
 
 
 class Report:
-    """`spool` is a temporary file for the records, which are read once more at the end."""
+    """`spool` is a temporary file for the records, which are read again at the end."""
 
     def __init__(self, settings: DetectionSettings, incidents: IncidentLog, spool: IO[bytes]):
         self._settings, self._incidents = settings, incidents
         self._recording = Recording(spool)
         self._thresholds = Thresholds()
-        self._rows = 0
+        self._records = 0
         self._labelled = False
+        self._plottable: set[str] = set()
 
-    def add(self, batch: Batch, output: Output, labels: NDArray[np.float64] | None) -> None:
-        self._recording.add(batch, output, labels)
-        self._thresholds.add(batch, output)
-        self._rows = int(batch.offsets[-1]) + 1
-        self._labelled = labels is not None
-
-    def write(
-        self,
-        file: TextIO,
-        features: Sequence[Feature],
-        streams: Mapping[str, int],
-        text: Mapping[str, Any],
-    ) -> None:
-        """`streams` gives each one's number of records; `text` is the summary's part."""
-        incidents = self._incidents.highest()
-        timelines: dict[str | None, Trace] = {}
-        if self._rows:
-            timelines[None] = Trace(None, 0, self._rows, OVERVIEW_POINTS)
-        for stream in _notable(streams, incidents):
-            timelines[stream] = Trace(stream, 0, self._rows, STREAM_POINTS)
+    def add(self, step: Step) -> None:
+        self._recording.add(step)
+        self._thresholds.add(step.batch, step.output)
+        self._records += len(step.batch)
+        self._labelled = self._labelled or step.labels is not None
         # A counter's column holds its total, and a category's a code: neither is worth a line.
-        numbers = {one.name: index for index, one in enumerate(features) if one.kind == "number"}
-        closeups = [self._closeup(incident, numbers, streams) for incident in incidents]
-        traces = [*timelines.values(), *closeups]
+        kinds = ("number", "angle")
+        self._plottable.update(one.name for one in step.batch.features if one.kind in kinds)
+
+    def write(self, file: TextIO, streams: Mapping[str, int], text: Mapping[str, Any]) -> None:
+        """`streams` gives each one's number of records; `text` is the summary's part."""
+        log = self._incidents
+        incidents, stretches = log.highest(), log.stretches.longest()
+        notable = _notable(streams, log.by_stream)
+        names = [*notable, *(one.stream for one in incidents), *(one.stream for one in stretches)]
+        numbers = {name: number for number, name in enumerate(dict.fromkeys(names))}
+        sizes, spans = self._count(notable, incidents)
+
+        timelines: dict[str | None, Trace] = {}
+        if self._records:
+            timelines[None] = Trace(None, 0, self._records, OVERVIEW_POINTS)
+        timelines |= {
+            one: Trace(one, 0, sizes[one], STREAM_POINTS) for one in notable if sizes[one]
+        }
+        closeups = [
+            self._closeup(incident, span, sizes[incident.stream])
+            for incident, span in zip(incidents, spans, strict=True)
+        ]
         for block in self._recording.blocks():
-            rows, keys = block["row"].copy(), block["key"].copy()
-            for trace in traces:
-                trace.add(block, rows, keys)
+            for trace in (*timelines.values(), *closeups):
+                trace.add(block)
+
         threshold = self._settings.incidents.min_score
-        counts = self._thresholds.counts | {threshold: self._incidents.count}
+        by_hash = {hash(name): number for name, number in numbers.items()}
         data = {
             **text,
             "keyed": any(streams),
             "labelled": self._labelled,
             "threshold": threshold,
-            "thresholds": sorted(counts.items()),
+            "thresholds": sorted(
+                (self._thresholds.counts | {threshold: log.counts["novelty"]}).items()
+            ),
             "settings": _listed(self._settings),
+            "names": list(map(printable, numbers)),
+            "streamCount": len(streams),
             "streams": [
-                {"key": stream and printable(stream), **trace.points()}
+                {
+                    "stream": None if stream is None else numbers[stream],
+                    "counts": log.counts if stream is None else log.by_stream[stream],
+                    "figures": None
+                    if stream is None
+                    else _figures(trace, sizes[stream], log.by_stream[stream]),
+                    **trace.points(by_hash),
+                }
                 for stream, trace in timelines.items()
             ],
-            "incidentCount": self._incidents.count,
+            "stretchCount": log.stretches.count,
+            "stretches": [
+                {
+                    "stream": numbers[one.stream],
+                    "rows": one.rows,
+                    "times": [time * 1000 for time in one.times],
+                    "found": one.found,
+                }
+                for one in sorted(stretches, key=lambda one: one.rows)
+            ],
             "incidents": [
-                _described(incident, numbers, trace)
+                self._described(incident, numbers[incident.stream], trace)
                 for incident, trace in zip(incidents, closeups, strict=True)
             ],
         }
-        write_page(file, data)
+        _write_page(file, data)
 
-    def _closeup(
-        self, incident: Incident, numbers: Mapping[str, int], streams: Mapping[str, int]
-    ) -> Trace:
-        first, last = row_of(incident.opened), row_of(incident.last)
-        if incident.last.type != "resolved":
-            last = self._rows
-        spacing = self._rows // max(1, streams.get(incident.stream, self._rows))
-        margin = max(last - first, _CONTEXT * max(1, spacing))
-        start, stop = max(0, first - margin), min(self._rows, last + margin // 2)
-        columns = [numbers[name] for name in _plotted(incident, numbers)]
-        return Trace(incident.stream, start, stop, CLOSEUP_POINTS, columns)
+    def _count(
+        self, streams: Iterable[str], incidents: Sequence[Incident]
+    ) -> tuple[Counter[str], list[list[int]]]:
+        """Each stream's records, and how many of them came before each incident's two ends."""
+        sizes = Counter(dict.fromkeys([*streams, *(one.stream for one in incidents)], 0))
+        spans = np.zeros((len(incidents), 2), np.int64)
+        for block in self._recording.blocks():
+            for stream in sizes:
+                sizes[stream] += len(block.indexes(stream))
+            for span, one in zip(spans, incidents, strict=True):
+                ends = (one.start - block.first, one.end - block.first)
+                span += np.searchsorted(block.indexes(one.stream), ends)
+        return sizes, spans.tolist()
+
+    def _closeup(self, incident: Incident, span: Sequence[int], size: int) -> Trace:
+        first, last = span[0], span[1] if incident.last.type == "resolved" else size
+        margin = max(last - first, _MARGIN)
+        # A drift shows only against the stream's distant past.
+        start = 0 if incident.opened.kind == "drift" else max(0, first - margin)
+        stop = min(size, last + margin // 2)
+        return Trace(incident.stream, start, stop, CLOSEUP_POINTS, self._plotted(incident))
+
+    def _plotted(self, incident: Incident) -> list[str]:
+        names = [part.name for part in incident.explained.features if part.name in self._plottable]
+        return names[:PLOTTED_FEATURES]
+
+    def _described(self, incident: Incident, stream: int, trace: Trace) -> dict[str, Any]:
+        ends, plotted = (incident.opened, incident.last), self._plotted(incident)
+        return {
+            "number": incident.number,
+            "kind": incident.opened.kind,
+            "stream": stream,
+            "key": printable(incident.opened.key),
+            "rows": [row_of(event) for event in ends],
+            "times": [_milliseconds(event) for event in ends],
+            "open": incident.last.type != "resolved",
+            "reason": incident.last.reason,
+            "peak": incident.peak,
+            "records": incident.records,
+            "labelled": incident.labelled,
+            "explainedRow": row_of(incident.explained),
+            "features": [
+                {
+                    "name": printable(part.name),
+                    "observed": _shown(part.observed),
+                    "expected": _shown(part.expected),
+                    "share": part.share,
+                    "plotted": part.name in plotted,
+                }
+                for part in incident.explained.features
+            ],
+            **_context(incident.with_context),
+            "trace": trace.points({}, gaps=incident.opened.kind == "silence"),
+        }
 
 
-def _notable(streams: Mapping[str, int], incidents: Sequence[Incident]) -> list[str]:
+def count_figures(counts: Mapping[Kind, int]) -> list[tuple[str, str]]:
+    """The header's numbers of incidents. Drift and silence appear only where there is some."""
+    figures = [("Incidents", sum(counts.values()))]
+    figures += [(f"Of them {k}", counts[k]) for k in counts if k != "novelty" and counts[k]]
+    return [(name, f"{count:,}") for name, count in figures]
+
+
+def _figures(trace: Trace, size: int, counts: Mapping[Kind, int]) -> list[tuple[str, str]]:
+    figures = [("Records", f"{size:,}"), *count_figures(counts)]
+    if trace.scored:
+        figures.append(("Anomalous", f"{trace.anomalous / trace.scored:.2%}"))
+    if trace.normal:
+        figures.append(("False alarms", f"{trace.false_alarms / trace.normal:.2%}"))
+    return figures
+
+
+def _notable(streams: Mapping[str, int], incidents: Mapping[str, Counter[Kind]]) -> list[str]:
     """The streams that get a timeline of their own: most incidents first, then most records."""
-    counts = Counter(incident.stream for incident in incidents)
+    counts = Counter({stream: kinds.total() for stream, kinds in incidents.items()})
     ranked = sorted({*streams, *counts}, key=lambda s: (-counts[s], -streams.get(s, 0), s))
     return ranked[:MOST_STREAMS] if len(ranked) > 1 else []
 
 
-def _plotted(incident: Incident, numbers: Mapping[str, int]) -> list[str]:
-    names = [part.name for part in incident.explained.features if part.name in numbers]
-    return names[:PLOTTED_FEATURES]
+def _context(event: Event | None) -> dict[str, Any]:
+    def clipped(text: str) -> str:
+        return printable(text[:_CONTEXT_LENGTH]) + "…" * (len(text) > _CONTEXT_LENGTH)
 
-
-def _described(incident: Incident, numbers: Mapping[str, int], trace: Trace) -> dict[str, Any]:
-    ends, plotted = (incident.opened, incident.last), _plotted(incident, numbers)
+    fields = islice(event.context.items(), _CONTEXT_FIELDS) if event else ()
+    example = event.example if event else None
     return {
-        "number": incident.number,
-        "stream": printable(incident.stream),
-        "key": printable(incident.opened.key),
-        "rows": [row_of(event) for event in ends],
-        "times": [_milliseconds(event) for event in ends],
-        "open": incident.last.type != "resolved",
-        "reason": incident.last.reason,
-        "peak": incident.peak,
-        "records": incident.records,
-        "labelled": incident.labelled,
-        "explainedRow": row_of(incident.explained),
-        "features": [
-            {
-                "name": printable(part.name),
-                "observed": _shown(part.observed),
-                "expected": _shown(part.expected),
-                "share": part.share,
-                "plotted": part.name in plotted,
-            }
-            for part in incident.explained.features
+        "context": [
+            (clipped(name), [(clipped(one.value), one.count) for one in tallies[:_CONTEXT_VALUES]])
+            for name, tallies in fields
         ],
-        "trace": trace.points(),
+        "exampleRow": example.row if isinstance(example, FileSource) else None,
     }
 
 
@@ -149,9 +220,24 @@ def _milliseconds(event: Event) -> int | None:
 def _listed(settings: DetectionSettings) -> list[tuple[str, str]]:
     """Only the sections that decide scores: the others hold addresses and secrets."""
     sections = settings.model_dump(mode="json", include=set(DetectionSettings.model_fields))
-    return [
-        (f"{section}.{name}", str(value))
-        for section, values in sections.items()
-        for name, value in values.items()
-        if value is not None
-    ]
+    listed = []
+    for section, values in sections.items():
+        named = values.items() if isinstance(values, dict) else enumerate(values)
+        listed += [(f"{section}.{name}", str(value)) for name, value in named if value is not None]
+    return listed
+
+
+def _write_page(file: TextIO, data: Mapping[str, Any]) -> None:
+    """Users' text enters only as JSON, which the page's scripts show as text."""
+    from plotly.offline import get_plotlyjs  # slow to import, and most replays write no page
+
+    def asset(name: str) -> str:
+        return files(__package__).joinpath("assets", name).read_text(encoding="utf-8")
+
+    page = Template(asset("page.html")).substitute(
+        style=asset("page.css"),
+        data=msgspec.json.encode(data).decode().replace("<", "\\u003c"),
+        plotly=get_plotlyjs(),
+        script=asset("plots.js") + asset("page.js"),
+    )
+    file.write(page)

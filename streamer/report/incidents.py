@@ -1,23 +1,81 @@
-"""Events gathered back into incidents. All are counted, and the highest are kept."""
+"""Events gathered back into incidents, and labelled stretches held against them.
+
+All are counted, and the highest incidents and longest stretches are kept for the page.
+"""
 
 import heapq
+from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streamer.engine import Output
-from streamer.events import Event, FileSource
+from streamer.events import Event, FileSource, Kind
 from streamer.records import Batch
+
+Indexes = NDArray[np.intp]
 
 SHARED = "(keys past the limit)"
 """The name of the stream that takes the keys without a model of their own."""
 KEPT = 200
+"""Incidents of each kind. Each has a close-up, so this bounds the page at a few megabytes."""
+KEPT_STRETCHES = 3000
+"""About as many as a timeline has points."""
+_NONE = np.empty(0, np.intp)
 
 
 def row_of(event: Event) -> int:
     assert isinstance(event.source, FileSource)
     return event.source.row
+
+
+def group(codes: NDArray[np.int64]) -> dict[int, Indexes]:
+    """The indexes at which each code stands, in order."""
+    order = np.argsort(codes, kind="stable")
+    starts = np.flatnonzero(np.diff(codes[order], prepend=~codes[order[:1]]))
+    return dict(zip(codes[order[starts]].tolist(), np.split(order, starts)[1:], strict=True))
+
+
+@dataclass(frozen=True)
+class Step:
+    """A batch as the engine scored it. Behind a stage, its rows are not in order."""
+
+    batch: Batch
+    """Its `keys` name streams: SHARED stands for each key without a model."""
+    output: Output
+    labels: NDArray[np.float64] | None
+    first: int
+    """The position of its first record. A position counts all records that the engine got."""
+
+    @cached_property
+    def groups(self) -> Mapping[str, Indexes]:
+        """The indexes of each stream's records."""
+        return {self.batch.keys[key]: own for key, own in group(self.batch.key_index).items()}
+
+    @cached_property
+    def places(self) -> list[int]:
+        """For each event, the index of its record: the strangest, if its row has several."""
+        if not self.output.events:
+            return []
+        order = np.argsort(self.batch.offsets, kind="stable")
+        rows, places = self.batch.offsets[order], []
+        scores = np.nan_to_num(self.output.scores, nan=-np.inf)
+        for event in self.output.events:
+            found = order[slice(*np.searchsorted(rows, (row_of(event), row_of(event) + 1)))]
+            if len(found) > 1:
+                own = np.intersect1d(found, self.groups.get(self.stream_of(event), _NONE))
+                found = own if len(own) else found
+            # A silence may point to a record of an earlier batch.
+            places.append(int(found[scores[found].argmax()]) if len(found) else 0)
+        return places
+
+    def stream_of(self, event: Event) -> str:
+        has_its_own = event.key in self.groups or event.kind == "silence"
+        return event.key if has_its_own or SHARED not in self.groups else SHARED
 
 
 @dataclass(slots=True)
@@ -26,77 +84,144 @@ class Incident:
     stream: str
     opened: Event
     explained: Event
-    """Of its events, the one at the strangest record."""
+    """A novelty's event at its strangest record, or the latest of a drift or a silence."""
     last: Event
-    explained_score: float = 0.0
+    start: int
+    """The position of the record at which it opened."""
+    end: int
+    """The position of its latest event."""
+    with_context: Event | None = None
+    """The latest event that has a context."""
+    explained_score: float = -np.inf
     peak: float = 0.0
     records: int = 0
     labelled: bool = False
-    """Whether one of its anomalous records has the label."""
+    """Whether one of a novelty's anomalous records has the label."""
+
+
+@dataclass(slots=True)
+class Stretch:
+    """Labelled records of one stream, with no other between them."""
+
+    stream: str
+    rows: list[int]
+    times: list[float]
+    records: int = 0
+    found: bool = False
+    """Whether the same stream was in a novelty during it, or opened a drift or a silence."""
 
 
 class IncidentLog:
+    """Follows a replay's events. A stream can have several incidents open at once."""
+
     def __init__(self, min_score: float) -> None:
         self._min_score = min_score
-        self.count = 0
+        self.counts: Counter[Kind] = Counter()
+        self.by_stream: defaultdict[str, Counter[Kind]] = defaultdict(Counter)
         self.labelled = 0
+        """Novelties with a labelled record."""
         self.open: dict[str, Incident] = {}
-        self._highest: list[tuple[float, int, Incident]] = []
+        self.stretches = Stretches()
+        self._highest: defaultdict[Kind, list[tuple[float, int, Incident]]] = defaultdict(list)
 
-    def add(self, batch: Batch, output: Output, labels: NDArray[np.float64] | None) -> None:
-        """`batch.keys` names streams: SHARED stands for each key without a model."""
-        hits = np.flatnonzero((output.scores > self._min_score) & (labels == 1))
-        rows, keys = batch.offsets[hits], batch.key_index[hits]
-        streams, done = set(batch.keys), 0
-        for event in output.events:
-            before = max(done, int(np.searchsorted(rows, row_of(event))))
-            self._credit(batch, keys[done:before])
-            first, last = np.searchsorted(batch.offsets, (row_of(event), row_of(event) + 1))
-            score = float(np.fmax.reduce(output.scores[first:last], initial=0))
-            self._follow(event, event.key if event.key in streams else SHARED, score)
-            done = before
-        self._credit(batch, keys[done:])
-        self._catch_up(batch, output)
+    def add(self, step: Step) -> None:
+        active = list(self.open.values())
+        for event, place in zip(step.output.events, step.places, strict=True):
+            if event.type == "opened":
+                active.append(self._open(event, step.stream_of(event), step.first + place))
+            self._follow(event, step.first + place, float(step.output.scores[place]))
+        covered = np.zeros(len(step.batch), bool)
+        for incident in active:
+            own = step.groups.get(incident.stream, _NONE)
+            own = own[own >= incident.start - step.first]
+            if incident.opened.kind == "novelty":
+                if incident.last.type == "resolved":
+                    own = own[own <= incident.end - step.first]
+                covered[own] = True
+                self._credit(incident, step, own[step.output.scores[own] > self._min_score])
+            elif incident.start >= step.first:
+                covered[own[:1]] = True
+        if step.labels is not None:
+            self.stretches.add(step, step.labels == 1, covered)
 
     def highest(self) -> list[Incident]:
-        """Up to KEPT incidents, open ones among them, in the order of their opening."""
-        ranked = heapq.nlargest(KEPT, [*self._highest, *map(_ranked, self.open.values())])
-        return sorted((incident for *_, incident in ranked), key=lambda one: one.number)
+        """Up to KEPT incidents of each kind, open ones among them, in the order of opening."""
+        kept = []
+        for kind in self.counts:
+            still_open = (_ranked(one) for one in self.open.values() if one.opened.kind == kind)
+            kept += heapq.nlargest(KEPT, chain(self._highest[kind], still_open))
+        return sorted((incident for *_, incident in kept), key=lambda one: one.number)
 
-    def _follow(self, event: Event, stream: str, score: float) -> None:
-        """`score` is that of the event's row."""
-        if event.type == "opened":
-            self.count += 1
-            self.open[event.incident] = Incident(self.count, stream, event, event, event)
+    def _open(self, event: Event, stream: str, position: int) -> Incident:
+        self.counts[event.kind] += 1
+        self.by_stream[stream][event.kind] += 1
+        incident = Incident(self.counts.total(), stream, event, event, event, position, position)
+        self.open[event.incident] = incident
+        return incident
+
+    def _follow(self, event: Event, position: int, score: float) -> None:
+        """`score` is that of the event's record."""
         incident = self.open[event.incident]
-        incident.last, incident.peak, incident.records = event, event.score, event.records
-        if event.type != "resolved" and score > incident.explained_score:
-            incident.explained, incident.explained_score = event, score
+        incident.last, incident.end = event, max(position, incident.end)
+        incident.peak, incident.records = event.score, event.records
+        if event.context:
+            incident.with_context = event
         if event.type == "resolved":
-            keep = heapq.heappush if len(self._highest) < KEPT else heapq.heappushpop
-            keep(self._highest, _ranked(self.open.pop(event.incident)))
+            highest = self._highest[event.kind]
+            keep = heapq.heappush if len(highest) < KEPT else heapq.heappushpop
+            keep(highest, _ranked(self.open.pop(event.incident)))
+        elif event.kind != "novelty" or score > incident.explained_score:
+            incident.explained, incident.explained_score = event, score
 
-    def _catch_up(self, batch: Batch, output: Output) -> None:
-        """Count what open incidents have gained since their last event; a file may end in one."""
-        flagged = np.flatnonzero(output.scores > self._min_score)
-        if not self.open or not len(flagged):
-            return
-        incidents = {incident.stream: incident for incident in self.open.values()}
-        columns = (batch.key_index[flagged], batch.offsets[flagged], output.scores[flagged])
-        for key, row, score in zip(*(column.tolist() for column in columns), strict=True):
-            incident = incidents.get(batch.keys[key])
-            if incident and row > row_of(incident.last):
-                incident.peak, incident.records = max(incident.peak, score), incident.records + 1
-
-    def _credit(self, batch: Batch, keys: NDArray[np.int64]) -> None:
-        if not len(keys):
-            return
-        streams = {batch.keys[key] for key in np.unique(keys).tolist()}
-        for incident in self.open.values():
-            if incident.stream in streams and not incident.labelled:
-                incident.labelled = True
-                self.labelled += 1
+    def _credit(self, incident: Incident, step: Step, anomalous: Indexes) -> None:
+        """Note a novelty's labels, and its records since its last event: a file may end in it."""
+        if not incident.labelled and step.labels is not None and 1 in step.labels[anomalous]:
+            incident.labelled = True
+            self.labelled += 1
+        since = step.output.scores[anomalous[anomalous > incident.end - step.first]]
+        incident.peak = float(since.max(initial=incident.peak))
+        incident.records += len(since)
 
 
 def _ranked(incident: Incident) -> tuple[float, int, Incident]:
     return incident.peak, -incident.number, incident
+
+
+class Stretches:
+    """The labelled stretches of all streams, each found or missed by its own stream alone."""
+
+    def __init__(self) -> None:
+        self.count = self.found = 0
+        self._open: dict[str, Stretch] = {}
+        self._longest: list[tuple[int, int, Stretch]] = []
+
+    def add(self, step: Step, labelled: NDArray[np.bool_], covered: NDArray[np.bool_]) -> None:
+        """`covered` marks the records at which their stream was in an incident."""
+        batch = step.batch
+        streams = [batch.keys[key] for key in np.unique(batch.key_index[labelled]).tolist()]
+        for stream in dict.fromkeys([*streams, *self._open]):
+            own = step.groups.get(stream, _NONE)
+            if len(own) and not labelled[own[0]]:
+                self._close(stream)
+            edges = np.flatnonzero(np.diff(labelled[own], prepend=False, append=False))
+            for start, stop in edges.reshape(-1, 2).tolist():
+                ends = own[[start, stop - 1]]
+                rows, times = batch.offsets[ends].tolist(), batch.times[ends].tolist()
+                self.count += stream not in self._open
+                stretch = self._open.setdefault(stream, Stretch(stream, rows, times))
+                stretch.rows[1], stretch.times[1] = rows[1], times[1]
+                stretch.records += stop - start
+                if not stretch.found and covered[own[start:stop]].any():
+                    stretch.found = True
+                    self.found += 1
+                if stop < len(own):
+                    self._close(stream)
+
+    def longest(self) -> list[Stretch]:
+        """Up to KEPT_STRETCHES, and those that reach the end of the file."""
+        return [*(stretch for *_, stretch in self._longest), *self._open.values()]
+
+    def _close(self, stream: str) -> None:
+        if stretch := self._open.pop(stream, None):
+            keep = heapq.heappush if len(self._longest) < KEPT_STRETCHES else heapq.heappushpop
+            keep(self._longest, (stretch.records, id(stretch), stretch))

@@ -1,50 +1,102 @@
-"""Every record with its score, kept on disk so that a long replay takes no more memory."""
+"""Every scored record, kept on disk so that a long replay takes no more memory."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from typing import IO
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streamer.engine import Output
-from streamer.records import Batch
-from streamer.report.incidents import row_of
+from streamer.report.incidents import Indexes, Step, group
 
-Block = NDArray[np.void]
+_RECORD = np.dtype(
+    [
+        *[("row", "i8"), ("stream", "i8"), ("time", "f8"), ("score", "f8")],
+        *[("label", "f4"), ("refit", "?"), ("opened", "?")],
+    ],
+    align=True,
+)
+"""`stream` holds `hash(stream)`, and `opened` marks where a novelty opened."""
 
-MARKS = ("labelled", "refit", "opened")
-_BLOCK_BYTES = 8 << 20
+
+def readings(step: Step) -> tuple[NDArray[np.float64], ...]:
+    """Observed, expected, low and high, each (records, features); NaN where there is none."""
+    bands = getattr(step.output, "bands", None)
+    if bands is None:
+        return step.batch.values, *[np.full_like(step.batch.values, np.nan)] * 3
+    return step.batch.values, bands.expected, bands.low, bands.high
+
+
+@dataclass(frozen=True)
+class Block:
+    """One step, read back. Its features' values are read only if they are asked for."""
+
+    records: NDArray[np.void]
+    first: int
+    """The position of its first record."""
+    names: tuple[str, ...]
+    _file: IO[bytes]
+    _values_at: int
+
+    @cached_property
+    def _groups(self) -> dict[int, Indexes]:
+        return group(self.records["stream"])
+
+    @cached_property
+    def _values(self) -> tuple[NDArray[np.float64], NDArray[np.float32]]:
+        self._file.seek(self._values_at)
+        return np.load(self._file), np.load(self._file)
+
+    def indexes(self, stream: str | None) -> Indexes:
+        """Those of a stream's records, or of all."""
+        if stream is None:
+            return np.arange(len(self.records))
+        return self._groups.get(hash(stream), np.empty(0, np.intp))
+
+    def readings(self, name: str, indexes: Indexes) -> NDArray[np.float64]:
+        """(4, indexes): a feature's observed, expected, low and high values."""
+        if name not in self.names:
+            return np.full((4, len(indexes)), np.nan)
+        values, bands = self._values
+        column = self.names.index(name)
+        observed = values[indexes, column]
+        return np.vstack([observed, bands[:, indexes, column] + np.nan_to_num(observed)])
 
 
 class Recording:
-    """Written batch by batch, then read back in blocks. `key` holds `hash(key)`."""
+    """Written step by step, then read back as blocks, any number of times."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
-        self._layout = _layout(0)
+        self._steps: list[tuple[int, int, tuple[str, ...]]] = []
 
-    def add(self, batch: Batch, output: Output, labels: NDArray[np.float64] | None) -> None:
-        self._layout = _layout(batch.values.shape[1])
-        block = np.zeros(len(batch), self._layout)
-        block["row"], block["time"], block["score"] = batch.offsets, batch.times, output.scores
-        block["key"] = np.array([hash(key) for key in batch.keys])[batch.key_index]
-        with np.errstate(over="ignore"):
-            block["values"] = batch.values
-        if labels is not None:
-            block["labelled"] = labels == 1
-        block["refit"][output.refits] = True
-        opened = [row_of(event) for event in output.events if event.type == "opened"]
-        block["opened"][np.searchsorted(batch.offsets, opened)] = True
-        self._file.write(block.tobytes())
+    def add(self, step: Step) -> None:
+        batch, output = step.batch, step.output
+        records = np.zeros(len(batch), _RECORD)
+        records["row"], records["time"] = batch.offsets, batch.times
+        records["score"] = output.scores
+        records["stream"] = np.array([hash(key) for key in batch.keys])[batch.key_index]
+        records["label"] = np.nan if step.labels is None else step.labels
+        records["refit"][output.refits] = True
+        for event, place in zip(output.events, step.places, strict=True):
+            records["opened"][place] |= (event.kind, event.type) == ("novelty", "opened")
+        observed, *band = readings(step)
+        # As distances from the observed value, the band keeps its digits in half the space.
+        distances = np.empty((3, *observed.shape), np.float32)
+        origin = np.where(np.isnan(observed), 0, observed)
+        with np.errstate(over="ignore", invalid="ignore"):
+            for edge, distance in zip(band, distances, strict=True):
+                np.subtract(edge, origin, out=distance, casting="same_kind")
+
+        names = tuple(feature.name for feature in batch.features)
+        if self._steps and names == self._steps[-1][2]:
+            names = self._steps[-1][2]  # one copy in memory
+        self._steps.append((self._file.tell(), step.first, names))
+        for array in (records, observed, distances):
+            np.save(self._file, array)
 
     def blocks(self) -> Iterator[Block]:
-        self._file.seek(0)
-        size = self._layout.itemsize * max(1, _BLOCK_BYTES // self._layout.itemsize)
-        while stored := self._file.read(size):
-            yield np.frombuffer(stored, self._layout)
-
-
-def _layout(features: int) -> np.dtype[np.void]:
-    numbers = [("row", "i8"), ("key", "i8"), ("time", "f8"), ("score", "f8")]
-    marks = [(mark, "?") for mark in MARKS]
-    return np.dtype([*numbers, *marks, ("values", "f4", (features,))], align=True)
+        for place, first, names in self._steps:
+            self._file.seek(place)
+            yield Block(np.load(self._file), first, names, self._file, self._file.tell())

@@ -1,68 +1,95 @@
 """A stretch of records thinned to the points that a plot can show, without losing a peak."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streamer.report.recording import MARKS, Block
+from streamer.report.recording import Block
 
 _LAST_DATE = 253402300799
+"""The end of the year 9999, in seconds since the epoch."""
+_MARKS = ("refit", "opened")
+_READINGS = ("observed", "expected", "low", "high")
 
 
 class Trace:
-    """Rows `start` to `stop` of one key, or of all, in bins. A bin shows its strangest record.
+    """The records `start` to `stop` of one stream, or of all, in bins of as many records each.
 
-    `columns` are the features whose values are kept.
+    A bin shows its strangest record, with its readings of `features`.
     """
 
     def __init__(
-        self, key: str | None, start: int, stop: int, bins: int, columns: Sequence[int] = ()
+        self, stream: str | None, start: int, stop: int, bins: int, features: Sequence[str] = ()
     ) -> None:
-        self._key = None if key is None else hash(key)
-        self._start, self._stop, self._columns = start, stop, list(columns)
+        self._stream, self._start, self._stop, self._features = stream, start, stop, features
         self._width = max(1, -(-(stop - start) // bins))
+        self._seen = 0
         self._row = np.full(bins, -1)
+        self._streams = np.zeros(bins, np.int64)
         self._time = np.full(bins, np.nan)
         self._peak = np.full(bins, -np.inf)
-        self._values = np.full((bins, len(columns)), np.nan)
-        self._marks = {mark: np.zeros(bins, dtype=np.int64) for mark in MARKS}
+        self._readings = np.full((len(features), len(_READINGS), bins), np.nan)
+        self._marks = {mark: np.zeros(bins, bool) for mark in _MARKS}
+        self.scored = self.anomalous = self.normal = self.false_alarms = 0
+        """Records: with a score; above 1; with a score and labelled normal; of those, above 1."""
 
-    def add(self, block: Block, rows: NDArray[np.int64], keys: NDArray[np.int64]) -> None:
-        """`rows` and `keys` are the block's own columns, made contiguous once for all traces."""
-        first, last = np.searchsorted(rows, (self._start, self._stop))
-        own = np.arange(first, last)
-        if self._key is not None:
-            own = own[keys[first:last] == self._key]
+    def add(self, block: Block) -> None:
+        """Take each block, in order."""
+        own = block.indexes(self._stream)
+        seen, self._seen = self._seen, self._seen + len(own)
+        own = own[max(0, self._start - seen) : max(0, self._stop - seen)]
         if not len(own):
             return
-        bins = (rows[own] - self._start) // self._width
-        scores = block["score"][own]
-        for mark, counts in self._marks.items():
-            counts += np.bincount(bins[block[mark][own]], minlength=len(counts))
-        scores[np.isnan(scores)] = -np.inf
+        records = block.records[own]
+        bins = (np.arange(len(own)) + max(0, seen - self._start)) // self._width
+        for mark, marked in self._marks.items():
+            marked[bins[records[mark]]] = True
+        scored, anomalous = ~np.isnan(records["score"]), records["score"] > 1
+        normal = records["label"] == 0
+        self.scored += int(scored.sum())
+        self.anomalous += int(anomalous.sum())
+        self.normal += int((scored & normal).sum())
+        self.false_alarms += int((anomalous & normal).sum())
+
+        scores = np.where(scored, records["score"], -np.inf)
         np.maximum.at(self._peak, bins, scores)
         highest = scores == self._peak[bins]
-        bins, own = bins[highest], own[highest]
-        self._row[bins], self._time[bins] = rows[own], block["time"][own]
-        self._values[bins] = block["values"][own[:, None], self._columns]
+        bins, records = bins[highest], records[highest]
+        self._row[bins], self._time[bins] = records["row"], records["time"]
+        self._streams[bins] = records["stream"]
+        for name, readings in zip(self._features, self._readings, strict=True):
+            readings[:, bins] = block.readings(name, own[highest])
 
-    def points(self) -> dict[str, Any]:
-        """Columns for the page. What is not finite becomes null there."""
+    def points(self, streams: Mapping[int, int], gaps: bool = False) -> dict[str, Any]:
+        """Columns for the page. What is not finite becomes null there.
+
+        `streams` gives the page's number for the hash of each stream that it names. With `gaps`,
+        the axis shows times even if one gap takes up most of it.
+        """
         used = np.flatnonzero(self._row >= 0)
         times = self._time[used]
-        return {
+        points = {
             "row": self._row[used].tolist(),
-            "time": (times * 1000).round().tolist() if runs_forward(times) else None,
-            "peak": _short(self._peak[used]),
-            "values": [_short(column) for column in self._values[used].T],
-            "rowsPerPoint": self._width,
-            **{mark: np.flatnonzero(counts[used]).tolist() for mark, counts in self._marks.items()},
+            "time": (times * 1000).round().tolist() if runs_forward(times, gaps) else None,
+            "peak": _short(self._peak[used], 7),
+            "features": [
+                {
+                    name: _short(line[used], _digits(lines[0]))
+                    for name, line in zip(_READINGS, lines, strict=True)
+                }
+                for lines in self._readings
+            ],
+            "recordsPerPoint": self._width,
+            **{mark: np.flatnonzero(marked[used]).tolist() for mark, marked in self._marks.items()},
         }
+        if self._stream is None:
+            points["streams"] = [streams.get(code) for code in self._streams[used].tolist()]
+        return points
 
 
-def runs_forward(times: NDArray[np.float64]) -> bool:
+def runs_forward(times: NDArray[np.float64], gaps: bool = False) -> bool:
     """Whether times make a fair axis: all known, about in order, and not dwarfed by one gap.
 
     >>> runs_forward(np.arange(9.0)), runs_forward(np.append(np.arange(9.0), 4e9))
@@ -72,8 +99,20 @@ def runs_forward(times: NDArray[np.float64]) -> bool:
         return False
     span = np.ptp(times)
     late = (np.maximum.accumulate(times) - times).max()
-    return bool(span > 0 and late <= span / 20 and np.diff(times).max() <= span / 2)
+    return bool(span > 0 and late <= span / 20 and (gaps or np.diff(times).max() <= span / 2))
 
 
-def _short(values: NDArray[np.float64]) -> list[float]:
-    return [float(f"{value:.7g}") for value in values.tolist()]
+def _digits(values: NDArray[np.float64]) -> int:
+    """Significant digits that show the values' range in five, and at least seven.
+
+    >>> _digits(np.array([1.0, 9.0])), _digits(np.array([52.52, 52.52031]))
+    (7, 11)
+    """
+    values = values[np.isfinite(values)] / 2  # so that the range cannot overflow
+    if not len(values) or not (spread := np.ptp(values)):
+        return 15
+    return int(np.clip(5 + np.ceil(np.log10(np.abs(values).max() / spread)), 7, 17))
+
+
+def _short(values: NDArray[np.float64], digits: int) -> list[float]:
+    return [float(f"{value:.{digits}g}") for value in values.tolist()]

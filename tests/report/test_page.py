@@ -46,7 +46,7 @@ def test_in_a_browser_hostile_names_are_text_and_the_controls_work(tmp_path, rep
           seen.titles.push(texts("#incident-title")[0]);
         }
         const timeline = document.getElementById("timeline");
-        const bars = timeline.data.find((line) => line.text?.[0] === "incident 1");
+        const bars = timeline.data.find((line) => line.name === "novelties");
         timeline.emit("plotly_click", {points: [{customdata: bars.customdata[0]}]});
         await pause();
         seen.clicked = texts("#incident-title")[0];
@@ -60,14 +60,14 @@ def test_in_a_browser_hostile_names_are_text_and_the_controls_work(tmp_path, rep
           feature: texts("#features td"),
           panels: texts("#closeup .annotation-text"),
           lanes: texts("#timeline .y2tick"),
-          lines: document.querySelectorAll("#timeline path.js-line").length,
+          lines: document.querySelectorAll("#timeline :is(path.js-line, .barlayer .point)").length,
           bars: texts("#thresholds .bartext"),
           injected: document.querySelectorAll("body img, body a, body b").length,
           requests: performance.getEntriesByType("resource").length,
         };""",
     )
     assert seen["file"].endswith("<b>pump.csv")
-    assert set(seen["options"]) == {"all keys", *KEYS}
+    assert {"all keys", *KEYS[1:]} < set(seen["options"])
     assert seen["titles"] == [
         f"Incident {number} on {event['key']}" for number, event in enumerate(opened(result), 1)
     ]
@@ -80,7 +80,7 @@ def test_in_a_browser_hostile_names_are_text_and_the_controls_work(tmp_path, rep
         pytest.approx(50, abs=4),
     )
     assert FEATURE in seen["panels"]
-    assert seen["lanes"] == ["refits", "labelled", "incidents"]
+    assert seen["lanes"] == ["refits", "missed", "found", "novelties"]
     assert seen["lines"] >= 2
     assert seen["bars"][0] == str(len(opened(result)))
     assert (seen["injected"], seen["requests"]) == (0, 0)
@@ -113,7 +113,7 @@ def test_each_threshold_shows_the_incidents_of_a_replay_at_it(tmp_path, report, 
 def test_a_long_replay_is_thinned_without_losing_its_peaks(tmp_path, report, monkeypatch):
     monkeypatch.setattr(builder, "OVERVIEW_POINTS", 30)
     monkeypatch.setattr(incidents, "KEPT", 2)
-    monkeypatch.setattr("streamer.report.recording._BLOCK_BYTES", 5000)
+    monkeypatch.setattr("streamer.decode.files.read._CHUNK_ROWS", 130)
     rows = sensor_rows(faults=())
     for start, size in ((600, 20), (750, 2000), (900, 40), (1050, 200)):
         for row in rows[start : start + 5]:
@@ -126,7 +126,9 @@ def test_a_long_replay_is_thinned_without_losing_its_peaks(tmp_path, report, mon
     assert data["streams"][0]["peak"] == pytest.approx([None] * 12 + peaks)
     assert data["incidentCount"] == len(opened(result)) >= 4
     assert [one["rows"][0] // 150 * 150 for one in data["incidents"]] == [750, 1050]
-    assert max(data["incidents"][0]["trace"]["values"][0]) == pytest.approx(2050, abs=5)
+    assert max(data["incidents"][0]["trace"]["features"][0]["observed"]) == pytest.approx(
+        2050, abs=5
+    )
 
 
 def test_an_incident_is_explained_by_its_spike_and_not_by_its_long_tail(tmp_path, report):

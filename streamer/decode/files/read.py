@@ -12,7 +12,7 @@ from streamer.decode.columns import Columns, Wanted
 from streamer.decode.decoder import Decoder
 from streamer.decode.files import checks
 from streamer.decode.files.lines import take
-from streamer.decode.files.source import OpenFile, open_source
+from streamer.decode.files.source import STDIN, OpenFile, open_source
 from streamer.decode.files.table import TableFormat
 from streamer.decode.formats import Format
 from streamer.decode.names import listing
@@ -67,6 +67,9 @@ def read_files(
     learned = (*given.key, *(given.features if features is None else (f.name for f in features)))
     if label in learned:
         raise StreamerError(f"the label {quoted(label)} cannot also be a key or a feature")
+    for path in paths[1:]:  # a slip in the last name should not wait for all the others' rows
+        if path != STDIN and not path.exists():
+            raise StreamerError(f"{path}: No such file or directory")
     reading = None
     for place, path in enumerate(paths, 1):
         with open_source(path, settings, label) as source:

@@ -1,7 +1,5 @@
-// The text and tables, and what a click does. Users' text only ever becomes a text node.
+// The text and tables, and what clicks and keys do. Users' text only ever becomes a text node.
 
-const data = JSON.parse(document.getElementById("data").textContent);
-const byId = (id) => document.getElementById(id);
 const body = (id) => byId(id).tBodies[0];
 
 function element(tag, content, properties = {}) {
@@ -10,118 +8,221 @@ function element(tag, content, properties = {}) {
   return made;
 }
 
-const cell = (text, className = "") => element("td", text, { className, title: text });
-const pairs = (rows) => rows.map((row) => element("tr", row.map((text) => element("td", text))));
-const opening = ({ times, rows }) => (times[0] === null ? `row ${count(rows[0])}` : iso(times[0]).slice(0, 19));
+const cell = (content, className = "") => element("td", content, { className });
+const pairs = (rows) => rows.map((row) => element("tr", row.map((text) => cell(text))));
+const moment = ({ times, rows }, end) => (times[end] === null ? rowName(rows[end]) : iso(times[end]).slice(0, 19));
+const mainFeature = (incident) => incident.features[0]?.name ?? "";
 
 const ENDINGS = { recovered: "recovered", new_normal: "then the new normal", idle: "then silent" };
+const featureNames = [...new Set(data.incidents.map(mainFeature))];
+const shortFeatures = new Map(shorten(featureNames, 30).map((short, i) => [featureNames[i], short]));
+const keys = [...new Set(data.incidents.map(({ key }) => key))];
+const shortKeys = new Map(keys.map((key) => [key, streamNames[data.names.indexOf(key)] ?? shorten([key], 30)[0]]));
 
+// A column of the class `wide` is left out on a phone.
 const COLUMNS = [
-  { name: "#", value: (i) => i.number, numeric: true, ascending: true },
-  { name: "Opened", value: (i) => i.number, text: opening, ascending: true },
-  data.keyed && { name: "Key", value: (i) => i.key },
-  { name: "Peak", value: (i) => i.peak, text: (i) => number(i.peak, 3), numeric: true },
-  { name: "Records", value: (i) => i.records, numeric: true },
-  { name: "Main feature", value: (i) => i.features[0]?.name ?? "" },
-  data.labelled && { name: "Labelled", value: (i) => (i.labelled ? "yes" : "no") },
+  { name: "#", value: (i) => i.number, style: "number" },
+  { name: "Opened", value: (i) => i.times[0] ?? i.rows[0], text: (i) => moment(i, 0) },
+  data.keyed && { name: "Key", value: (i) => i.key, text: (i) => shortKeys.get(i.key), style: "text" },
+  { name: "Peak", value: (i) => i.peak, text: (i) => number(i.peak, 3), style: "number", descending: true },
+  { name: "Records", value: (i) => i.records, text: (i) => count(i.records), style: "number wide", descending: true },
+  { name: "Main feature", value: mainFeature, text: (i) => shortFeatures.get(mainFeature(i)), style: "text" },
+  data.labelled && { name: "Labelled", value: (i) => (i.kind !== "novelty" ? "–" : i.labelled ? "yes" : "no"), style: "wide" },
 ].filter(Boolean);
 
-const view = { trace: data.streams[0], order: COLUMNS[0], incident: null };
-const inView = (incident) => view.trace.key === null || incident.stream === view.trace.key;
+const ZOOMS = [
+  ["+", "Zoom in", 0.5, 0], ["−", "Zoom out", 2, 0], ["←", "Earlier", 1, -0.5], ["→", "Later", 1, 0.5],
+  ["Reset", "Reset the zoom", Infinity, 0],
+];
 
-function showHeader() {
-  document.title = `${data.file} · streamer replay`;
-  document.body.classList.toggle("keyed", data.keyed);
-  byId("file").append(data.file);
-  for (const [name, value] of data.figures) {
-    byId("figures").append(element("div", [element("dt", name), element("dd", value)]));
-  }
+const view = { trace: data.streams[0], order: COLUMNS[0], descending: false, incident: null };
+const inView = ({ stream }) => view.trace.stream === null || stream === view.trace.stream;
+
+// Draws run one after another, and `data-drawn` on the body says that none is left.
+let drawing = Promise.resolve(), waiting = 0;
+function redraw(task) {
+  waiting++;
+  delete document.body.dataset.drawn;
+  drawing = drawing.then(task).catch(console.error).then(() => {
+    if (!--waiting) document.body.dataset.drawn = "true";
+  });
+}
+
+function showFigures(figures) {
+  const shown = figures.map(([name, value]) => element("div", [element("dt", name), element("dd", value)]));
+  byId("figures").replaceChildren(...shown);
+}
+
+function showText() {
+  const [{ name }, ...others] = data.files;
+  const title = `${name === "-" ? "standard input" : name}${others.length ? ` and ${others.length} more` : ""}`;
+  document.title = `${title} · streamer replay`;
+  byId("file").append(title);
+  showFigures(data.figures);
   byId("warnings").append(...data.warnings.map((warning) => element("li", warning)));
   body("summary").append(...pairs(data.summary));
   body("settings").append(...pairs(data.settings));
 }
 
+function onRowKey(event, incident) {
+  const rows = [...byId("incidents").querySelectorAll("tr[tabindex]")];
+  const at = rows.indexOf(incident.line);
+  const next = { ArrowDown: at + 1, ArrowUp: at - 1, Home: 0, End: rows.length - 1 }[event.key];
+  if (event.altKey || event.ctrlKey || event.metaKey) return;
+  if (event.key === "Enter" || event.key === " ") choose(incident);
+  else if (next !== undefined) rows[next]?.focus();
+  else return;
+  event.preventDefault();
+}
+
+function incidentRow(incident) {
+  const cells = COLUMNS.map(({ value, text = value, style }) =>
+    element("td", String(text(incident)), { className: style ?? "", title: style === "text" ? value(incident) : "" }));
+  incident.line = element("tr", cells, { tabIndex: 0, ariaCurrent: incident === view.incident });
+  incident.line.addEventListener("click", () => choose(incident));
+  incident.line.addEventListener("keydown", (event) => onRowKey(event, incident));
+  return incident.line;
+}
+
+// Each kind has rows of its own, since their peaks measure different things.
 function listIncidents() {
-  const { value, numeric, ascending } = view.order;
-  const sign = numeric && !ascending ? -1 : 1;
+  const { order, descending } = view, table = byId("incidents");
   const listed = data.incidents.filter(inView);
-  listed.sort((a, b) => sign * ((value(a) > value(b)) - (value(a) < value(b))));
-  body("incidents").replaceChildren(...listed.map((incident) => {
-    const cells = COLUMNS.map(({ value, text, numeric }) =>
-      cell(text?.(incident) ?? (numeric ? count : String)(value(incident)), numeric ? "number" : ""));
-    incident.line = element("tr", cells, {
-      tabIndex: 0,
-      className: incident === view.incident ? "chosen" : "",
-      onclick: () => showIncident(incident),
-      onkeydown: ({ key }) => key === "Enter" && showIncident(incident),
-    });
-    return incident.line;
-  }));
+  const compare = (a, b) => (order.value(a) > order.value(b)) - (order.value(a) < order.value(b));
+  listed.sort((a, b) => (descending ? -1 : 1) * compare(a, b));
+  const groups = Object.entries(KINDS).flatMap(([kind, { name, meaning }]) => {
+    const rows = listed.filter((incident) => incident.kind === kind).map(incidentRow);
+    if (!rows.length) return [];
+    const heading = element("th", [name, element("span", ` · ${meaning}`)], { colSpan: COLUMNS.length, scope: "rowgroup" });
+    const mixed = listed.some((incident) => incident.kind !== "novelty");
+    return element("tbody", mixed ? [element("tr", heading), ...rows] : rows);
+  });
+  table.replaceChildren(table.tHead, ...groups);
+  for (const column of COLUMNS) column.head.ariaSort = column !== order ? null : descending ? "descending" : "ascending";
+  table.parentElement.scrollTop = 0;
   return listed;
 }
 
-function listNote(listed) {
-  const kept = data.incidents.length;
-  const part = kept < data.incidentCount ? `From the ${kept} highest of ${count(data.incidentCount)}. ` : "";
-  return part + (listed.length ? "Choose one to see its features." : "None.");
+function sortBy(column) {
+  view.descending = column === view.order ? !view.descending : Boolean(column.descending);
+  view.order = column;
+  listIncidents();
 }
 
-async function showIncident(incident) {
-  view.incident?.line.classList.remove("chosen");
+function listNote(listed) {
+  const all = Object.values(view.trace.counts).reduce((sum, n) => sum + n, 0);
+  const part = listed.length < all ? `Of ${count(all)}, the ${listed.length} that are among the highest. ` : "";
+  return part + (listed.length ? "Choose one to see its features." : all ? "" : "None.");
+}
+
+function incidentNote(incident) {
+  const [first, last] = incident.rows.map(rowName);
+  const ending = incident.kind === "silence" && incident.reason === "recovered" ? "then back" : ENDINGS[incident.reason];
+  const span = incident.open ? `From ${first}, still open.` : `From ${first} to ${last}, ${ending ?? "resolved"}.`;
+  const example = incident.exampleRow === null ? "" : ` For an example, see ${rowName(incident.exampleRow)}.`;
+  return `${span} Values as of ${rowName(incident.explainedRow)}.${example}`;
+}
+
+function featureRow({ name, observed, expected, share }) {
+  const digits = digitsApart(observed, expected);
+  const bar = element("span", [], { className: "share" });
+  bar.style.width = `${90 * share}px`;
+  const values = [observed, expected].map((value) =>
+    cell(number(value, digits), typeof value === "string" ? "number text" : "number"));
+  return element("tr", [cell(name, "text"), ...values, cell([bar, `${Math.round(100 * share)}%`])]);
+}
+
+function contextRow([field, tallies]) {
+  const values = tallies.map(([value, n]) => element("li", [`${value} `, element("span", `× ${count(n)}`)]));
+  return element("tr", [cell(field), cell(element("ul", values))]);
+}
+
+function showIncident(incident) {
+  if (view.incident) view.incident.line.ariaCurrent = false;
   view.incident = incident;
-  incident.line.classList.add("chosen");
+  incident.line.ariaCurrent = true;
   const scroller = byId("incidents").parentElement;
   const below = incident.line.offsetTop - scroller.scrollTop;
   if (below < 30 || below > scroller.clientHeight - 30) scroller.scrollTop += below - 90;
-  const of = data.keyed ? ` on ${clip(incident.key, 80)}` : "";
-  byId("incident-title").textContent = `Incident ${count(incident.number)}${of}`;
-  const [first, last] = incident.rows.map(count);
-  byId("incident-note").textContent =
-    (incident.open ? `From row ${first}, still open.` : `Rows ${first} to ${last}, ${ENDINGS[incident.reason]}.`)
-    + ` Values as of row ${count(incident.explainedRow)}.`;
-  body("features").replaceChildren(...incident.features.map(({ name, observed, expected, share }) => {
-    const bar = element("span", [], { className: "share" });
-    bar.style.width = `${120 * share}px`;
-    return element("tr", [
-      cell(name), cell(number(observed), "number"), cell(number(expected), "number"),
-      element("td", [bar, `${Math.round(100 * share)}%`]),
-    ]);
-  }));
-  await drawCloseup(incident, data);
-  await markOnTimeline(view.trace, incident);
+  const kind = incident.kind === "novelty" ? "" : ` (${incident.kind})`;
+  byId("incident-title").textContent = `Incident ${count(incident.number)}${kind}${data.keyed ? ` on ${incident.key}` : ""}`;
+  byId("incident-note").textContent = incidentNote(incident);
+  body("features").replaceChildren(...incident.features.map(featureRow));
+  body("context").replaceChildren(...incident.context.map(contextRow));
+  byId("context").hidden = !incident.context.length;
+  const banded = incident.trace.features.some(({ expected }) => expected.some((value) => value !== null));
+  byId("closeup-note").textContent = banded ? "Observed in blue, expected in green." : "";
+  const { trace } = view;
+  redraw(() => drawCloseup(incident).then(() => markOnTimeline(trace, incident)));
 }
 
-async function showStream(trace) {
-  view.trace = trace;
+// The user's own choice also brings the panel into view, which on a phone lies below the list.
+function choose(incident) {
+  showIncident(incident);
+  const { top } = byId("incident").getBoundingClientRect();
+  if (top < 0 || top > innerHeight - 160) redraw(() => byId("incident").scrollIntoView());
+}
+
+function onTimelineClick({ points: [{ customdata: point }] }) {
+  const holds = ({ kind, stream, rows, open }) =>
+    kind === "novelty" && stream === point.stream && rows[0] <= point.row && (open || point.row <= rows[1]);
+  const incident = data.incidents.find((one) => one.number === point.number || holds(one));
+  if (incident) choose(incident);
+}
+
+function timelineNote(trace) {
+  return [
+    trace.recordsPerPoint > 1 && `Each point is the highest of ${count(trace.recordsPerPoint)} records.`,
+    trace.time && "Times are UTC.",
+    data.labelled && "A labelled stretch is found only by its own stream.",
+    data.stretches.length < data.stretchCount && `The longest ${count(data.stretches.length)} are drawn.`,
+  ].filter(Boolean).join(" ");
+}
+
+// The address names the stream, so that Back and Forward bring the box and the content along.
+function showStream() {
+  const index = Number(location.hash.match(/^#stream=(\d+)$/)?.[1] ?? 0);
+  const trace = (view.trace = data.streams[index] ?? data.streams[0]);
+  byId("stream").selectedIndex = data.streams.indexOf(trace);
+  showFigures(trace.figures ?? data.figures);
+  if (data.streams.length > 1) {
+    const all = `All ${count(data.streamCount)} streams`;
+    byId("scope").textContent = trace.stream === null ? all : `Stream ${data.names[trace.stream]}`;
+    byId("thresholds-scope").textContent = byId("summary-scope").textContent = `${all} together. `;
+  }
   const listed = listIncidents();
-  const thinned = trace.rowsPerPoint > 1 ? `Each point is the highest of ${count(trace.rowsPerPoint)} rows. ` : "";
-  const zone = trace.time ? "Times are UTC. " : "";
-  byId("timeline-note").textContent = `${thinned}${zone}Drag to zoom, double-click to go back.`;
-  byId("incident").style.visibility = listed.length ? "visible" : "hidden";
+  byId("timeline-note").textContent = timelineNote(trace);
   byId("incidents-note").textContent = listNote(listed);
-  await drawTimeline(trace, listed, data);
-  if (listed.length) await showIncident(listed.reduce((a, b) => (b.peak > a.peak ? b : a)));
-}
-
-async function showPlots() {
-  byId("stream-choice").hidden = data.streams.length < 2;
-  byId("stream").append(...data.streams.map(({ key }) => element("option", clip(key ?? "all keys", 80))));
-  byId("stream").onchange = ({ target }) => showStream(data.streams[target.selectedIndex]);
-  byId("incidents").tHead.append(element("tr", COLUMNS.map((column) => element("th", column.name, {
-    className: column.numeric ? "number" : "",
-    title: "Sort",
-    onclick: () => { view.order = column; listIncidents(); },
-  }))));
-  await showStream(view.trace);
-  byId("timeline").on("plotly_click", ({ points: [{ customdata: point }] }) => {
-    const clicked = ({ number, rows, open }) =>
-      number === point.number || (rows[0] <= point.row && (open || point.row <= rows[1]));
-    const incident = data.incidents.filter(inView).find(clicked);
-    if (incident) showIncident(incident);
+  byId("incident").hidden = !listed.length;
+  const stretches = data.stretches.filter(inView);
+  redraw(async () => {
+    await drawTimeline(trace, listed, stretches);
+    byId("timeline").on("plotly_click", onTimelineClick);
   });
-  await drawThresholds(data.thresholds, data);
+  const novelties = listed.filter(({ kind }) => kind === "novelty");
+  if (listed.length) showIncident((novelties.length ? novelties : listed).reduce((a, b) => (b.peak > a.peak ? b : a)));
 }
 
-showHeader();
+function showPlots() {
+  byId("stream-choice").hidden = data.streams.length < 2;
+  byId("stream").append(...data.streams.map(({ stream }) => element("option", streamNames[stream] ?? "all keys")));
+  byId("stream").addEventListener("change", ({ target }) => { location.hash = `stream=${target.selectedIndex}`; });
+  addEventListener("hashchange", showStream);
+  narrow.addEventListener("change", showStream);
+  for (const column of COLUMNS) {
+    const button = element("button", column.name, { title: `Sort by ${column.name}`, onclick: () => sortBy(column) });
+    column.head = element("th", button, { className: column.style ?? "", scope: "col" });
+  }
+  byId("incidents").tHead.append(element("tr", COLUMNS.map(({ head }) => head)));
+  for (const id of ["timeline", "closeup"]) {
+    byId(`${id}-zoom`).append(...ZOOMS.map(([sign, title, factor, shift]) =>
+      element("button", sign, { title, ariaLabel: title, onclick: () => redraw(() => zoom(id, factor, shift)) })));
+  }
+  showStream();
+  redraw(drawThresholds);
+}
+
+showText();
 byId("timeline-section").hidden = byId("incident-sections").hidden = !view.trace;
-Promise.resolve(view.trace && showPlots()).then(() => { document.body.dataset.drawn = "true"; });
+if (view.trace) showPlots();
+else document.body.dataset.drawn = "true";

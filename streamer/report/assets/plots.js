@@ -1,20 +1,63 @@
 "use strict";
-// The three plots. A trace is a stream thinned to points, each the strangest record of its rows.
+// The three plots. A trace is a stream thinned to points, each the strangest of its records.
+// A place on a trace's axis is a time in milliseconds or, where the trace has no times, a row.
+
+const data = JSON.parse(document.getElementById("data").textContent);
+const byId = (id) => document.getElementById(id);
 
 const BLUE = "#2b62b0", RED = "#d1382f", AMBER = "#e09b1b", GREY = "#8993a3", GREEN = "#2a8a62";
-const GRID = "#eef1f5";
-const VALUE_AXIS = { fixedrange: true, zeroline: false, gridcolor: GRID, ticklabelstandoff: 6 };
+const INK = "#1c2430", GRID = "#eef1f5";
+const KINDS = {
+  novelty: { name: "Novelty", lane: "novelties", color: RED, meaning: "records unlike the usual ones" },
+  drift: { name: "Drift", lane: "drift", color: "#7b4fb5", meaning: "a slow move away from the past" },
+  silence: { name: "Silence", lane: "silence", color: "#4a5668", meaning: "a key or a sensor has stopped" },
+};
+const VALUE_AXIS = { fixedrange: true, zeroline: false, gridcolor: GRID, ticklabelstandoff: 4, automargin: true };
+const narrow = matchMedia("(max-width: 600px)");
 
 const iso = (ms) => new Date(ms).toISOString().replace("T", " ").replace(/(\.000)?Z$/, "");
 const count = (n) => n.toLocaleString("en");
-const clip = (text, length) => (text.length > length ? text.slice(0, length - 1) + "…" : text);
 
 function number(value, digits = 5) {
   if (typeof value !== "number") return value || "–";
   const size = Math.abs(value);
-  if (size >= 1e12 || (size > 0 && size < 1e-4)) return value.toExponential(2);
+  if (size >= 1e15 || (size > 0 && size < 1e-4)) return Number(value.toPrecision(digits)).toExponential();
   if (size >= 10 ** digits) return count(Math.round(value));
   return value.toLocaleString("en", { maximumSignificantDigits: digits });
+}
+
+// Significant digits that show two of the difference between two values.
+function digitsApart(one, other) {
+  if (typeof one !== "number" || typeof other !== "number" || one === other) return 5;
+  const size = Math.max(Math.abs(one), Math.abs(other));
+  const shared = Math.floor(Math.log10(size)) - Math.floor(Math.log10(Math.abs(one - other)));
+  return Math.min(17, Math.max(5, shared + 2));
+}
+
+// Short forms of `names` that still differ: what several of them start with gives way to "…".
+function shorten(names, length) {
+  const half = length >> 1;
+  const ends = (text, room) => (text.length <= room ? text : `${text.slice(0, room >> 1)}…${text.slice(1 - (room >> 1))}`);
+  const short = names.map((name) => ends(name, length));
+  const clashes = Map.groupBy(names.keys(), (i) => short[i]);
+  for (const clash of clashes.values()) {
+    if (clash.length < 2) continue;
+    const first = names[clash[0]];
+    let common = 0;
+    while (common < first.length && clash.every((i) => names[i][common] === first[common])) common++;
+    const from = Math.max(0, common - half);
+    for (const i of clash) short[i] = `…${names[i].slice(from, from + length - 2)}…`;
+  }
+  const taken = Map.groupBy(short.keys(), (i) => short[i]);
+  return short.map((text, i) => (taken.get(text).length > 1 ? `${text} (${taken.get(text).indexOf(i) + 1})` : text));
+}
+
+const streamNames = shorten(data.names, 30);
+
+// Rows are counted on through all files, and shown as counted in their own.
+function rowName(row) {
+  const { name, firstRow } = data.files.findLast((file) => file.firstRow <= row);
+  return `row ${count(row - firstRow)}${data.files.length > 1 ? ` of ${name}` : ""}`;
 }
 
 // Plotly reads tags and entities in its labels.
@@ -26,7 +69,7 @@ const height = (score) => (score === null ? null : score > 1 ? 1 + Math.log10(sc
 const ticksAt = (scores) => ({ tickvals: scores.map(height), ticktext: scores.map((score) => number(score, 3)) });
 
 function scoreAxis(trace) {
-  const top = Math.max(1.3, ...trace.peak.map(height));
+  const top = Math.max(1.3, height(data.threshold), ...trace.peak.map(height));
   const ticks = top < 2.6 ? [0, 0.5, 1, 2, 5, 10, 20] : [0, 1];
   if (top >= 2.6) {
     const step = Math.ceil(top / 6);
@@ -36,145 +79,218 @@ function scoreAxis(trace) {
   return { range: [Math.max(bottom, -1), top * 1.06], ...VALUE_AXIS, ...ticksAt(ticks) };
 }
 
-const positions = (trace) => (trace.time ? trace.time.map(iso) : trace.row);
+const places = (trace) => trace.time ?? trace.row;
+const forPlotly = (trace) => (trace.time ? iso : (row) => row); // Plotly takes a number for local time
 
-function extent(trace, incident) {
-  const ends = [incident.rows[0], incident.open ? trace.row.at(-1) : incident.rows[1]];
-  if (!trace.time) return ends;
+// The two places of an incident or a labelled stretch. An open incident lasts to the input's end.
+function extent(trace, { rows, times, open }) {
+  const whole = data.streams[0];
   const nearest = (row) => trace.time.at(trace.row.findIndex((other) => other >= row));
-  return ends.map((row, i) => iso((row === incident.rows[i] && incident.times[i]) || nearest(row)));
+  const [first, last] = trace.time ? rows.map((row, i) => times[i] ?? nearest(row)) : rows;
+  const end = Boolean(whole.time) === Boolean(trace.time) ? places(whole).at(-1) : places(trace).at(-1);
+  return [first, Math.max(first, last, open ? end : first)];
 }
 
-function placeAxis(trace, anchor) {
+// The axis spans the trace, and any silence: there a stream has no points.
+function placeAxis(trace, anchor, incidents) {
+  const silences = incidents.filter(({ kind }) => kind === "silence");
+  const all = [...places(trace), ...silences.flatMap((silence) => extent(trace, silence))];
+  const [first, last] = [Math.min(...all), Math.max(...all)];
   return {
     type: trace.time ? "date" : "linear", anchor, gridcolor: GRID, zeroline: false,
-    title: { text: trace.time ? "" : "row", standoff: 4 }, exponentformat: "none",
-    separatethousands: true, automargin: true,
-    range: trace.time ? [Math.min(...trace.time), Math.max(...trace.time)].map(iso) : [trace.row[0], trace.row.at(-1)],
+    title: { text: trace.time ? "" : data.files.length > 1 ? "row, counted through all files" : "row", standoff: 4 },
+    exponentformat: "none", separatethousands: true, automargin: true, tickangle: 0,
+    nticks: narrow.matches ? 4 : 0, range: [first, Math.max(last, first + 1)].map(forPlotly(trace)),
   };
 }
 
 // A line through the trace's points that breaks where a long stretch has none.
 function line(trace, columns) {
-  const along = trace.time ?? trace.row;
+  const along = places(trace);
   const steps = along.map((place, i) => (i ? place - along[i - 1] : 0));
   const usual = [...steps].sort((a, b) => a - b)[steps.length >> 1];
   const long = Math.max(10 * usual, (along.at(-1) - along[0]) / 100);
   const broken = (values) => values.flatMap((value, i) => (steps[i] > long ? [null, value] : [value]));
-  const drawn = Object.entries({ x: positions(trace), ...columns }).map(([name, values]) => [name, broken(values)]);
-  return { ...Object.fromEntries(drawn), mode: "lines", line: { color: BLUE, width: 1 } };
+  const named = Object.entries({ x: along.map(forPlotly(trace)), ...columns });
+  const drawn = Object.fromEntries(named.map(([name, values]) => [name, broken(values)]));
+  return { ...drawn, mode: "lines", line: { color: BLUE, width: 1 } };
+}
+
+// The expected range as closed outlines, one for each run of points that has a range.
+function expectedBand(trace, { low, high }) {
+  const { x: along, lower, upper } = line(trace, { lower: low, upper: high });
+  const x = [], y = [];
+  let run = [];
+  for (let i = 0; i <= along.length; i++) {
+    if (Number.isFinite(lower[i]) && Number.isFinite(upper[i])) {
+      run.push(i);
+    } else if (run.length) {
+      x.push(...[...run, ...run.toReversed()].map((at) => along[at]), null);
+      y.push(...run.map((at) => upper[at]), ...run.toReversed().map((at) => lower[at]), null);
+      run = [];
+    }
+  }
+  return { name: "band", x, y, mode: "none", fill: "toself", fillcolor: "rgba(42,138,98,0.18)", hoverinfo: "skip" };
 }
 
 function scoreLines(trace) {
-  const x = positions(trace);
-  const hover = trace.peak.map((score, i) => {
-    const when = trace.time ? `${x[i]}<br>` : "";
-    return `${when}row ${count(trace.row[i])}<br>score ${number(score, 3)}`;
+  const x = places(trace).map(forPlotly(trace));
+  const customdata = trace.row.map((row, i) => ({ row, stream: trace.streams?.[i] ?? trace.stream }));
+  const text = trace.peak.map((score, i) => {
+    const key = data.keyed && streamNames[trace.streams?.[i]];
+    const parts = [key, trace.time && x[i], rowName(trace.row[i]), `score ${number(score, 3)}`];
+    return parts.filter(Boolean).map(plain).join("<br>");
   });
-  const customdata = trace.row.map((row) => ({ row }));
   const over = trace.peak.map((score) => (score > 1 ? height(score) : null));
   return [
-    { ...line(trace, { y: trace.peak.map(height), text: hover, customdata }), hoverinfo: "text" },
+    { ...line(trace, { y: trace.peak.map(height), text, customdata }), hoverinfo: "text" },
     { x, y: over, mode: "markers", marker: { color: RED, size: 3.5 }, hoverinfo: "skip" },
   ];
 }
 
-function level(y, yref, color) {
-  return { type: "line", xref: "paper", x0: 0, x1: 1, yref, y0: y, y1: y, line: { color, width: 1.2, dash: "dash" } };
+function thresholdLine() {
+  const y = height(data.threshold);
+  return { type: "line", xref: "paper", x0: 0, x1: 1, y0: y, y1: y, line: { color: RED, width: 1.2, dash: "dash" } };
 }
 
-function levelName(text, y, yref, color) {
-  return { text, xref: "paper", x: 1, xanchor: "left", yref, y, showarrow: false, font: { color } };
+function thresholdName() {
+  const side = narrow.matches ? { xanchor: "right", yanchor: "bottom" } : { xanchor: "left" };
+  return { text: "threshold", xref: "paper", x: 1, y: height(data.threshold), showarrow: false, font: { color: RED }, ...side };
 }
 
 function panelName(text, y) {
-  return { ...levelName(plain(text), y, "paper", "#1c2430"), x: 0, yanchor: "bottom" };
+  const corner = { xref: "paper", x: 0, xanchor: "left", yref: "paper", y, yanchor: "bottom" };
+  return { text: plain(text), ...corner, showarrow: false, font: { color: INK } };
 }
 
-function band([x0, x1]) {
+function shade(trace, incident) {
+  const [x0, x1] = extent(trace, incident).map(forPlotly(trace));
+  const { color } = KINDS[incident.kind];
   return {
     type: "rect", x0, x1, yref: "paper", y0: 0, y1: 1, layer: "below",
-    fillcolor: "rgba(209,56,47,0.09)", line: { color: "rgba(209,56,47,0.25)", width: 1 },
+    fillcolor: `${color}17`, line: { color: `${color}40`, width: 1 },
   };
 }
 
-function draw(id, lines, layout) {
+// Each plot is made anew, because Plotly's double-click goes back to the first range that it drew.
+async function draw(id, lines, layout) {
   const common = {
     showlegend: false, hovermode: "closest", hoverlabel: { bgcolor: "#fff" },
-    font: { family: "system-ui, sans-serif", size: 12, color: "#5d6878" },
-    margin: { l: 68, r: 66, t: 8, b: 38 },
+    dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom", // a finger must still scroll the page
+    font: { family: "system-ui, sans-serif", size: narrow.matches ? 11 : 12, color: "#5d6878" },
+    margin: narrow.matches ? { l: 36, r: 14, t: 8, b: 38 } : { l: 68, r: 66, t: 8, b: 38 },
   };
-  const config = { responsive: true, displayModeBar: false, showTips: false };
-  return Plotly.react(id, lines, { ...common, ...layout }, config);
+  const config = { responsive: true, displayModeBar: false, showTips: false, doubleClick: "reset" };
+  byId(id).wholeRange = layout.xaxis.range?.slice();
+  await Plotly.newPlot(id, lines, { ...common, ...layout }, config);
 }
 
-function drawTimeline(trace, incidents, { threshold, labelled }) {
-  const x = positions(trace);
-  const lanes = ["refits", ...(labelled ? ["labelled"] : []), "incidents"];
+// Scale the plot's range by `factor` and move it by `shift` of its width, within the whole range.
+// A closer look keeps the chosen incident in the middle, if it is in view.
+function zoom(id, factor, shift = 0) {
+  const { layout: { xaxis, shapes }, wholeRange } = byId(id);
+  const dated = xaxis.type === "date";
+  const place = (value) => (dated ? Date.parse(`${value.length > 10 ? value.replace(" ", "T") : `${value}T00:00`}Z`) : value);
+  const [first, last] = wholeRange.map(place);
+  const [from, to] = xaxis.range.map(place);
+  const width = Math.min(last - first, Math.max((to - from) * factor, 4));
+  const chosen = shapes.find(({ type }) => type === "rect");
+  const target = chosen && (place(chosen.x0) + place(chosen.x1)) / 2;
+  const middle = factor < 1 && from <= target && target <= to ? target : (from + to) / 2 + shift * width;
+  const start = Math.max(first, Math.min(middle - width / 2, last - width));
+  return Plotly.relayout(id, { "xaxis.range": [start, start + width].map((x) => (dated ? iso(x) : x)) });
+}
+
+function drawTimeline(trace, incidents, stretches) {
+  const at = forPlotly(trace);
+  const kinds = Object.keys(KINDS).filter((kind) => kind === "novelty" || trace.counts[kind]);
+  const labels = data.labelled ? ["found", "missed"] : [];
+  const lanes = [...kinds.map((kind) => KINDS[kind].lane), ...labels, "refits"].reverse();
   const ticks = (lane, points, color, size) => ({
-    x: points.map((i) => x[i]), y: points.map(() => lanes.indexOf(lane)), yaxis: "y2",
+    x: points.map((i) => at(places(trace)[i])), y: points.map(() => lanes.indexOf(lane)), yaxis: "y2",
     mode: "markers", marker: { symbol: "line-ns", size, line: { color, width: 1.5 } }, hoverinfo: "skip",
   });
-  const each = (values) => incidents.flatMap((incident) => [...values(incident), null]);
-  const bars = {
-    x: each((incident) => extent(trace, incident)), y: each(() => [lanes.length - 1, lanes.length - 1]),
-    customdata: each(({ number }) => [{ number }, { number }]), yaxis: "y2", hoverinfo: "text",
-    text: each(({ number }) => [`incident ${number}`, `incident ${number}`]),
-    mode: "lines", line: { color: RED, width: 11 },
+  // A bar can be clicked anywhere, and a tick in its middle stands in for one too thin to hit.
+  const bars = (lane, items, color, title) => {
+    const ends = items.map((item) => extent(trace, item));
+    const shared = {
+      name: lane, yaxis: "y2", y: items.map(() => lanes.indexOf(lane)), hoverinfo: "text",
+      customdata: items.map(({ number }) => ({ number })),
+      hovertext: items.map((item) => plain(title(item) + (data.keyed ? ` on ${streamNames[item.stream]}` : ""))),
+    };
+    const middles = ends.map(([first, last]) => at((first + last) / 2));
+    return [
+      { ...shared, type: "bar", orientation: "h", width: 0.7, marker: { color, line: { width: 0 } }, base: ends.map(([first]) => at(first)), x: ends.map(([first, last]) => last - first) },
+      { ...shared, x: middles, mode: "markers", marker: { symbol: "line-ns", size: 8, color, line: { color, width: 2 } } },
+    ];
   };
-  const marks = [ticks("refits", trace.refit, GREY, 6), ticks("incidents", trace.opened, RED, 8), bars];
-  if (labelled) marks.push(ticks("labelled", trace.labelled, AMBER, 8));
+  const marks = [
+    ticks("refits", trace.refit, GREY, 6),
+    ticks("novelties", trace.opened, RED, 8),
+    ...kinds.flatMap((kind) =>
+      bars(KINDS[kind].lane, incidents.filter((one) => one.kind === kind), KINDS[kind].color, (one) => `incident ${one.number}`)),
+    ...labels.flatMap((lane) =>
+      bars(lane, stretches.filter(({ found }) => found === (lane === "found")), lane === "found" ? GREEN : AMBER, () => `labelled and ${lane}`)),
+  ];
+  const plotHeight = 215 + 17 * lanes.length, share = (17 * lanes.length) / plotHeight;
   return draw("timeline", [...scoreLines(trace), ...marks], {
-    height: 320, uirevision: trace.key ?? true,
-    xaxis: placeAxis(trace, "y2"),
-    yaxis: { ...scoreAxis(trace), domain: [0.07 * lanes.length + 0.04, 1] },
+    height: plotHeight + 46, barmode: "overlay",
+    xaxis: placeAxis(trace, "y2", incidents),
+    yaxis: { ...scoreAxis(trace), domain: [share + 0.04, 1] },
     yaxis2: {
-      domain: [0, 0.07 * lanes.length], range: [-0.5, lanes.length - 0.5], fixedrange: true,
-      tickvals: lanes.map((_, i) => i), ticktext: lanes, showgrid: false, zeroline: false, ticklabelstandoff: 6,
+      ...VALUE_AXIS, domain: [0, share], range: [-0.5, lanes.length - 0.5], showgrid: false,
+      tickvals: lanes.map((_, i) => i), ticktext: lanes,
     },
-    shapes: [level(height(threshold), "y", RED)],
-    annotations: [levelName("threshold", height(threshold), "y", RED), ...warmUpNote(trace)],
+    shapes: [thresholdLine()],
+    annotations: [thresholdName(), ...warmUpNote(trace)],
   });
 }
 
 function warmUpNote(trace) {
   const scored = trace.peak.findIndex((score) => score !== null);
-  if (scored >= 0 && scored < trace.peak.length / 12) return [];
-  const middle = positions(trace)[(scored < 0 ? trace.peak.length : scored) >> 1];
-  return [{ text: "warming up", x: middle, y: 0.4, showarrow: false, font: { color: GREY } }];
+  if (scored >= 0 && scored < trace.peak.length / (narrow.matches ? 4 : 12)) return [];
+  const middle = places(trace)[(scored < 0 ? trace.peak.length : scored) >> 1];
+  return [{ text: "warming up", x: forPlotly(trace)(middle), y: 0.4, showarrow: false, font: { color: GREY } }];
 }
 
 function markOnTimeline(trace, incident) {
-  const [threshold] = document.getElementById("timeline").layout.shapes;
-  const shapes = incident ? [threshold, band(extent(trace, incident))] : [threshold];
-  return Plotly.relayout("timeline", { shapes });
+  return Plotly.relayout("timeline", { shapes: [thresholdLine(), shade(trace, incident)] });
 }
 
-function drawCloseup(incident, { threshold }) {
+function drawCloseup(incident) {
   const { trace } = incident;
   const plotted = incident.features.filter((feature) => feature.plotted);
+  const names = shorten(plotted.map(({ name }) => name), narrow.matches ? 36 : 56);
   const panels = 1 + plotted.length;
-  const domain = (i) => [1 - (i + 1) / panels, 1 - (i + 0.26) / panels];
+  const domain = (i) => [1 - (i + 1) / panels, 1 - (i + 0.24) / panels];
+  const top = Math.max(...trace.peak);
   const lines = scoreLines(trace);
   const layout = {
-    height: 50 + Math.max(82 * panels, 270),
-    xaxis: placeAxis(trace, panels > 1 ? `y${panels}` : "y"),
-    yaxis: { ...scoreAxis(trace), domain: domain(0), ...ticksAt(incident.peak > 3 ? [1, incident.peak] : [1]) },
-    shapes: [band(extent(trace, incident)), level(height(threshold), "y", RED)],
-    annotations: [panelName("score", domain(0)[1]), levelName("threshold", height(threshold), "y", RED)],
+    height: 50 + Math.max(92 * panels, 270),
+    xaxis: placeAxis(trace, panels > 1 ? `y${panels}` : "y", [incident]),
+    yaxis: { ...scoreAxis(trace), domain: domain(0), ...ticksAt(top > 3 ? [1, top] : [1]) },
+    shapes: [shade(trace, incident), thresholdLine()],
+    annotations: [panelName("score", domain(0)[1]), thresholdName()],
   };
-  plotted.forEach(({ name, expected }, i) => {
-    const axis = i + 2;
-    lines.push({ ...line(trace, { y: trace.values[i] }), yaxis: `y${axis}`, hoverinfo: "x+y" });
-    layout[`yaxis${axis}`] = { domain: domain(i + 1), nticks: 4, ...VALUE_AXIS };
-    layout.annotations.push(panelName(clip(name, 60), domain(i + 1)[1]));
-    layout.shapes.push(level(expected, `y${axis}`, GREEN));
-    layout.annotations.push(levelName("expected", expected, `y${axis}`, GREEN));
+  trace.features.forEach((feature, i) => {
+    const yaxis = `y${i + 2}`;
+    const text = feature.observed.map((observed, at) => {
+      const expected = feature.expected[at], digits = digitsApart(observed, expected);
+      return `observed ${number(observed, digits)}<br>expected ${number(expected, digits)}`;
+    });
+    lines.push(
+      { ...expectedBand(trace, feature), yaxis },
+      { ...line(trace, { y: feature.expected }), name: "expected", yaxis, line: { color: GREEN, width: 1 }, hoverinfo: "skip" },
+      { ...line(trace, { y: feature.observed, text }), name: "observed", yaxis, hoverinfo: "x+text" },
+    );
+    layout[`yaxis${i + 2}`] = { ...VALUE_AXIS, domain: domain(i + 1), nticks: 4 };
+    layout.annotations.push(panelName(names[i], domain(i + 1)[1]));
   });
   return draw("closeup", lines, layout);
 }
 
-function drawThresholds(thresholds, { threshold }) {
+function drawThresholds() {
+  const { thresholds, threshold } = data;
   const bars = {
     type: "bar", x: thresholds.map(([score]) => number(score)), y: thresholds.map(([, n]) => n),
     text: thresholds.map(([, n]) => count(n)), textposition: "outside", cliponaxis: false, hoverinfo: "skip",
