@@ -124,7 +124,7 @@ def test_a_long_replay_is_thinned_without_losing_its_peaks(tmp_path, report, mon
     data, values = data_of(report), [float(line["score"] or "-inf") for line in read_csv(scores)]
     peaks = [max(values[start : start + 40]) for start in range(480, 1200, 40)]
     assert data["streams"][0]["peak"] == pytest.approx([None] * 12 + peaks)
-    assert data["incidentCount"] == len(opened(result)) >= 4
+    assert data["streams"][0]["counts"]["novelty"] == len(opened(result)) >= 4
     assert [one["rows"][0] // 150 * 150 for one in data["incidents"]] == [750, 1050]
     assert max(data["incidents"][0]["trace"]["features"][0]["observed"]) == pytest.approx(
         2050, abs=5
