@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from scipy.signal import lfilter
 
-from tests.support.browser import chromium
+from tests.support.browser import chromium, opened
 
 PICTURE = Path(__file__).resolve().parent.parent / "report.png"
 ROWS = 17_280
@@ -56,4 +56,7 @@ if __name__ == "__main__":
         write_pump(Path(folder, "simulated-pump.csv"))
         replay = "replay simulated-pump.csv --time time --label fault --report report.html"
         subprocess.run([sys.executable, "-m", "streamer", *replay.split()], cwd=folder, check=True)
-        chromium(Path(folder, "report.html"), f"--screenshot={PICTURE}", "--window-size=1280,974")
+        with chromium() as browser, opened(browser, Path(folder, "report.html")) as page:
+            box = page.locator("#incident-sections").bounding_box()
+            above_summary = {"x": 0, "y": 0, "width": 1280, "height": box["y"] + box["height"]}
+            page.screenshot(path=PICTURE, full_page=True, clip=above_summary)

@@ -1,16 +1,14 @@
+"""The data behind the page."""
+
 import json
 import re
 
 import pytest
 
 from streamer.report import builder, incidents
-from tests.support.browser import evaluate
 from tests.support.replay import interleave, read_csv, replay, sensor_rows, write_csv
 
 LABELLED = ("--time", "time", "--label", "fault")
-KEYS = ["</script><script>console.error(1)</script>", "<!--<script> $data &amp;", "__proto__"]
-FEATURE = '<a href="x">p</a><img src=x onerror=console.error(2)>'
-TEXTS = "const texts = (q) => [...document.querySelectorAll(q)].map((e) => e.textContent);"
 
 
 @pytest.fixture
@@ -24,73 +22,6 @@ def data_of(report):
 
 def opened(result):
     return [event for event in result.events if event["type"] == "opened"]
-
-
-def test_in_a_browser_hostile_names_are_text_and_the_controls_work(tmp_path, report):
-    names = ("flow", FEATURE, "heat")
-    streams = {
-        key: sensor_rows(500, names, [range(300 + 40 * i, 330 + 40 * i)], seed=i)
-        for i, key in enumerate(KEYS)
-    }
-    path = write_csv(tmp_path / "<b>pump.csv", interleave(streams))
-    result = replay(path, *LABELLED, "--key", "site", "--warmup", 256, "--report", report)
-    seen = evaluate(
-        report,
-        TEXTS
-        + """
-        const pause = () => new Promise((go) => setTimeout(go, 300));
-        const seen = {file: texts("h1")[0], options: texts("option"), titles: []};
-        for (const line of document.querySelectorAll("#incidents tbody tr")) {
-          line.click();
-          await pause();
-          seen.titles.push(texts("#incident-title")[0]);
-        }
-        const timeline = document.getElementById("timeline");
-        const bars = timeline.data.find((line) => line.name === "novelties");
-        timeline.emit("plotly_click", {points: [{customdata: bars.customdata[0]}]});
-        await pause();
-        seen.clicked = texts("#incident-title")[0];
-        const choice = document.querySelector("select");
-        choice.selectedIndex = seen.options.indexOf("__proto__");
-        choice.dispatchEvent(new Event("change"));
-        await pause();
-        return {
-          ...seen,
-          keys: texts("#incidents td:nth-child(3)"),
-          feature: texts("#features td"),
-          panels: texts("#closeup .annotation-text"),
-          lanes: texts("#timeline .y2tick"),
-          lines: document.querySelectorAll("#timeline :is(path.js-line, .barlayer .point)").length,
-          bars: texts("#thresholds .bartext"),
-          injected: document.querySelectorAll("body img, body a, body b").length,
-          requests: performance.getEntriesByType("resource").length,
-        };""",
-    )
-    assert seen["file"].endswith("<b>pump.csv")
-    assert {"all keys", *KEYS[1:]} < set(seen["options"])
-    assert seen["titles"] == [
-        f"Incident {number} on {event['key']}" for number, event in enumerate(opened(result), 1)
-    ]
-    assert seen["clicked"] == seen["titles"][0]
-    assert set(seen["keys"]) == {"__proto__"}
-    name, observed, expected = seen["feature"][:3]
-    assert (name, float(observed), float(expected)) == (
-        FEATURE,
-        pytest.approx(70, abs=4),
-        pytest.approx(50, abs=4),
-    )
-    assert FEATURE in seen["panels"]
-    assert seen["lanes"] == ["refits", "missed", "found", "novelties"]
-    assert seen["lines"] >= 2
-    assert seen["bars"][0] == str(len(opened(result)))
-    assert (seen["injected"], seen["requests"]) == (0, 0)
-
-
-def test_in_a_browser_a_report_without_scores_says_why(tmp_path, report):
-    path = write_csv(tmp_path / "in.csv", sensor_rows(50, faults=()))
-    replay(path, "--ignore", "fault", "--report", report)
-    [warning] = evaluate(report, TEXTS + 'return texts("#warnings li");')
-    assert warning.startswith("Nothing was scored")
 
 
 @pytest.mark.parametrize("limit", [1, 2])

@@ -1,41 +1,48 @@
-"""Headless Chromium, through its command line."""
+"""The system's Chromium, driven by Playwright with real keys, clicks and taps."""
 
-import json
-import os
-import re
-import subprocess
-import tempfile
-from urllib.parse import unquote
+from contextlib import contextmanager
+
+from playwright.sync_api import sync_playwright
 
 from tests.support.tools import require
 
-_FLAGS = (
-    "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
-    "--disable-component-update --disable-sync --disable-dev-shm-usage --hide-scrollbars "
-    "--enable-logging=stderr --virtual-time-budget=10000"
-)
-_PROBE = """<script>(async () => {
-  while (!document.body.dataset.drawn) await new Promise((go) => setTimeout(go, 50));
-  const result = JSON.stringify(await (async () => { %s })());
-  document.documentElement.replaceChildren(encodeURIComponent(result));
-})()</script>"""
+DESKTOP = {"viewport": {"width": 1280, "height": 1000}}
+PHONE = {"viewport": {"width": 390, "height": 700}, "has_touch": True, "is_mobile": True}
+_FLAGS = ["--disable-gpu", "--disable-quic"]
 
 
-def chromium(page, *flags):
-    """Open the file `page`. Returns Chromium's output and the lines of its console."""
-    command = [require("chromium", "the package chromium"), *_FLAGS.split(), *flags]
-    if hasattr(os, "geteuid") and os.geteuid() == 0:
-        command.append("--no-sandbox")
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as profile:
-        command += [f"--user-data-dir={profile}", page.resolve().as_uri()]
-        done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True)
-    return done.stdout, [line for line in done.stderr.splitlines() if ":CONSOLE" in line]
+@contextmanager
+def chromium():
+    program = require("chromium", "the package chromium")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program, args=_FLAGS)
+        yield browser
+        browser.close()
 
 
-def evaluate(report, script):
-    """Run the function body `script` once `report` is drawn. The console must stay empty."""
-    probed = report.with_suffix(".probed.html")
-    probed.write_text(report.read_text(encoding="utf-8") + _PROBE % script, encoding="utf-8")
-    dom, console = chromium(probed, "--dump-dom", "--window-size=1400,1200")
-    assert console == []
-    return json.loads(unquote(re.search(r"<html[^>]*>(.*)</html>", dom, re.S)[1]))
+@contextmanager
+def opened(browser, report, device=DESKTOP):
+    """The report once it is drawn. It must log nothing, and ask for no other file."""
+    page = browser.new_page(timezone_id="America/New_York", **device)
+    address, said, asked = report.resolve().as_uri(), [], set()
+    page.set_default_timeout(60_000)
+    page.on("console", lambda message: said.append(message.text))
+    page.on("pageerror", said.append)
+    page.on("request", lambda request: asked.add(request.url.partition("#")[0]))
+    try:
+        page.goto(address)
+        yield drawn(page)
+    finally:
+        page.close()
+    assert (said, asked) == ([], {address})
+
+
+def drawn(page):
+    """Wait until the page has handled its events and drawn all that they asked for."""
+    page.evaluate("new Promise((go) => requestAnimationFrame(() => setTimeout(go)))")
+    page.wait_for_selector("body[data-drawn]", state="attached")
+    return page
+
+
+def texts(page, selector):
+    return page.locator(selector).all_text_contents()

@@ -15,7 +15,7 @@ const mainFeature = (incident) => incident.features[0]?.name ?? "";
 
 const ENDINGS = { recovered: "recovered", new_normal: "then the new normal", idle: "then silent" };
 const featureNames = [...new Set(data.incidents.map(mainFeature))];
-const shortFeatures = new Map(shorten(featureNames, 30).map((short, i) => [featureNames[i], short]));
+const shortFeatures = new Map(shorten(featureNames, 36).map((short, i) => [featureNames[i], short]));
 const keys = [...new Set(data.incidents.map(({ key }) => key))];
 const shortKeys = new Map(keys.map((key) => [key, streamNames[data.names.indexOf(key)] ?? shorten([key], 30)[0]]));
 
@@ -97,7 +97,8 @@ function listIncidents() {
     const mixed = listed.some((incident) => incident.kind !== "novelty");
     return element("tbody", mixed ? [element("tr", heading), ...rows] : rows);
   });
-  table.replaceChildren(table.tHead, ...groups);
+  for (const old of [...table.tBodies]) old.remove(); // the head stays, and keeps the focus
+  table.append(...groups);
   for (const column of COLUMNS) column.head.ariaSort = column !== order ? null : descending ? "descending" : "ascending";
   table.parentElement.scrollTop = 0;
   return listed;
@@ -160,7 +161,8 @@ function showIncident(incident) {
 function choose(incident) {
   showIncident(incident);
   const { top } = byId("incident").getBoundingClientRect();
-  if (top < 0 || top > innerHeight - 160) redraw(() => byId("incident").scrollIntoView());
+  const below = top > byId("list").getBoundingClientRect().top;
+  if (below || top < 0 || top > innerHeight - 160) redraw(() => byId("incident").scrollIntoView());
 }
 
 function onTimelineClick({ points: [{ customdata: point }] }) {

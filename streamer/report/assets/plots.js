@@ -34,8 +34,18 @@ function digitsApart(one, other) {
   return Math.min(17, Math.max(5, shared + 2));
 }
 
-// Short forms of `names` that still differ: what several of them start with gives way to "…".
-function shorten(names, length) {
+// In each name that is too long, the parts that all of those have give way to "…".
+function withoutCommonParts(names, length) {
+  const parts = names.map((name) => name.split(/(?<=[,/ ])/));
+  const long = parts.filter((_, i) => names[i].length > length);
+  const common = new Set(long.length > 1 ? long[0].filter((part) => long.every((own) => own.includes(part))) : []);
+  const differing = (own) => own.map((part) => (common.has(part) ? "…" : part)).join("").replace(/[,/ ]?…+/g, "…");
+  return names.map((name, i) => (name.length > length && differing(parts[i]) !== "…" ? differing(parts[i]) : name));
+}
+
+// Short forms of `whole` names that still differ from each other.
+function shorten(whole, length) {
+  const names = withoutCommonParts(whole, length);
   const half = length >> 1;
   const ends = (text, room) => (text.length <= room ? text : `${text.slice(0, room >> 1)}…${text.slice(1 - (room >> 1))}`);
   const short = names.map((name) => ends(name, length));

@@ -1,0 +1,241 @@
+"""The report as a user meets it: by mouse, by keyboard, and on a phone."""
+
+from datetime import UTC, datetime
+
+import pytest
+
+from tests.support.browser import PHONE, chromium, drawn, opened, texts
+from tests.support.replay import interleave, replay, sensor_rows, write_csv
+
+LABELLED = ("--time", "time", "--label", "fault")
+PUMPS = [f"plant=north-works,hall=a,line=cooling,pump={n},sensor=outlet-manifold" for n in "123"]
+ROWS = "#incidents tr[tabindex]"
+START = datetime(2025, 1, 1, tzinfo=UTC).timestamp() * 1000
+FAULTS = [[range(400, 460), range(1000, 1030)], [range(700, 760)], []]
+MISSED = range(410, 450)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture(scope="module")
+def fleet(tmp_path_factory):
+    """A file sorted by key. The third pump has a label, during the first one's fault, but no fault.
+
+    The faults are in a latitude, whose values differ only in their seventh digit.
+    """
+    folder, rows = tmp_path_factory.mktemp("fleet"), []
+    for seed, (pump, faults) in enumerate(zip(PUMPS, FAULTS, strict=True)):
+        own = sensor_rows(1200, ("flow", "antenna_latitude_in_degrees_north", "heat"), faults, seed)
+        for index, row in enumerate(own):
+            latitude = 52.52 + (row["antenna_latitude_in_degrees_north"] - 50) * 1.5e-5
+            row["antenna_latitude_in_degrees_north"] = round(latitude, 8)
+            row["fault"] |= not faults and index in MISSED
+            rows.append({"site": pump, **row})
+    path = write_csv(folder / "fleet.csv", rows)
+    replay(path, *LABELLED, "--key", "site", "--warmup", 256, "--report", folder / "report.html")
+    return folder / "report.html"
+
+
+def axis(page, plot):
+    """The range in view: rows, or seconds from the start of the file."""
+    ends = page.evaluate("(id) => document.getElementById(id).layout.xaxis.range", plot)
+    if not isinstance(ends[0], str):
+        return ends
+    return [datetime.fromisoformat(e).replace(tzinfo=UTC).timestamp() - START / 1000 for e in ends]
+
+
+def drag_and_double_click(page, plot):
+    """Zoom in with the mouse, check that it did, and go back."""
+    area = page.locator(f"#{plot} .nsewdrag").first
+    area.scroll_into_view_if_needed()
+    box, whole = area.bounding_box(), axis(page, plot)
+    x, y = box["x"] + box["width"] * 0.05, box["y"] + 5
+    page.mouse.move(x, y)
+    page.mouse.down()
+    page.mouse.move(x + box["width"] * 0.15, y, steps=3)
+    page.mouse.up()
+    first, last = axis(drawn(page), plot)
+    assert last - first < (whole[1] - whole[0]) / 4
+    page.wait_for_timeout(400)  # or Plotly takes the drag for the first of the two clicks
+    page.mouse.dblclick(x, y)
+    drawn(page)
+
+
+def choose_stream(page, pump):
+    [label] = [text for text in texts(page, "option") if f"pump={pump}" in text]
+    page.select_option("#stream", label=label)
+    page.locator("#scope", has_text=f"pump={pump}").wait_for()
+    drawn(page)
+
+
+def row_with_fault(page, clock):
+    return page.locator(ROWS, has_text=f" {clock}").first
+
+
+def lane(page, name):
+    """The bars of a lane of the timeline, as seconds from the start of the file."""
+    script = "(name) => timeline.data.find((line) => line.name === name)"
+    bars = page.evaluate(script, name)
+    starts = [datetime.fromisoformat(one).replace(tzinfo=UTC).timestamp() for one in bars["base"]]
+    return [
+        (start - START / 1000, start - START / 1000 + length / 1000)
+        for start, length in zip(starts, bars["x"], strict=True)
+    ]
+
+
+def test_tab_reaches_every_control_and_keys_sort_choose_and_zoom(browser, fleet):
+    with opened(browser, fleet) as page:
+        controls = page.locator("select, button, tr[tabindex], summary")
+        assert controls.count() > 20
+        for index in range(controls.count()):
+            page.keyboard.press("Tab")
+            assert controls.nth(index).evaluate("(one) => one === document.activeElement"), index
+
+        page.get_by_role("button", name="Peak").press("Enter")
+        peaks = [float(text) for text in texts(page, f"{ROWS} td:nth-child(4)")]
+        assert peaks == sorted(peaks, reverse=True) != sorted(peaks)
+        page.keyboard.press("Space")
+        assert [float(text) for text in texts(page, f"{ROWS} td:nth-child(4)")] == sorted(peaks)
+
+        page.locator(ROWS).first.focus()
+        page.keyboard.press("ArrowDown")
+        page.keyboard.press("Space")
+        number = texts(page, f"{ROWS} td:first-child")[1]
+        assert texts(drawn(page), "#incident-title")[0].startswith(f"Incident {number} on")
+
+        for plot in ("timeline", "closeup"):
+            zoom, whole = page.locator(f"#{plot}-zoom"), axis(page, plot)
+            for name in ("Zoom in", "Zoom in", "Earlier"):
+                zoom.get_by_label(name).press("Enter")
+            first, last = axis(drawn(page), plot)
+            assert last - first == pytest.approx((whole[1] - whole[0]) / 4, abs=0.01)
+            zoom.get_by_label("Later").press("Enter")
+            assert axis(drawn(page), plot)[0] == pytest.approx((first + last) / 2, abs=0.01)
+            zoom.get_by_label("Reset").press("Enter")
+            assert axis(drawn(page), plot) == whole
+
+
+def test_a_double_click_resets_to_the_present_stream_and_incident(browser, fleet):
+    with opened(browser, fleet) as page:
+        assert axis(page, "timeline") == pytest.approx([0, 3600], abs=2)  # rows: sorted by key
+        choose_stream(page, 1)
+        drag_and_double_click(page, "timeline")
+        assert axis(page, "timeline") == pytest.approx([0, 1200], abs=2)
+        for clock, second in (("00:06:4", 400), ("00:16:4", 1000)):
+            row_with_fault(page, clock).click()
+            whole = axis(drawn(page), "closeup")
+            drag_and_double_click(page, "closeup")
+            assert axis(page, "closeup") == whole
+            assert second - 300 < whole[0] < second < whole[1]
+
+
+def test_the_header_and_the_box_follow_the_stream_also_through_back(browser, fleet):
+    def state():
+        box = page.locator("option:checked").text_content()
+        return box, *texts(page, "#scope"), texts(page, "dd")[0], len(texts(page, ROWS))
+
+    with opened(browser, fleet) as page:
+        states = [state()]
+        for pump in (1, 2):
+            choose_stream(page, pump)
+            states.append(state())
+        assert [one[1:3] for one in states] == [
+            ("All 3 streams", "3,600"),
+            (f"Stream {PUMPS[0]}", "1,200"),
+            (f"Stream {PUMPS[1]}", "1,200"),
+        ]
+        assert texts(page, "#thresholds-scope") == ["All 3 streams together. "]
+        page.reload()
+        drawn(page)
+        assert state() == states.pop()
+        while states:
+            page.go_back()
+            page.locator("#scope", has_text=states[-1][1]).wait_for()
+            assert state() == states.pop()
+
+
+def test_bars_are_exact_can_be_clicked_in_the_middle_and_belong_to_their_stream(browser, fleet):
+    with opened(browser, fleet) as page:
+        script = "['found', 'missed'].map((n) => timeline.data.find((l) => l.name === n).x.length)"
+        assert page.evaluate(script) == [3, 1]
+        choose_stream(page, 3)
+        assert (lane(page, "found"), lane(page, "missed")) == ([], [(410, 449)])
+        choose_stream(page, 1)
+        assert (lane(page, "found"), lane(page, "missed")) == ([(400, 459), (1000, 1029)], [])
+
+        number = row_with_fault(page, "00:06:4").locator("td").first.text_content()
+        row_with_fault(page, "00:16:4").click()
+        drawn(page).evaluate("scrollTo(0, 0)")
+        bars = page.locator("#timeline .barlayer .trace").first.locator(".point")
+        box = max((bar.bounding_box() for bar in bars.all()), key=lambda box: box["width"])
+        page.mouse.move(box["x"] + box["width"] * 0.3, box["y"] + box["height"] / 2)
+        page.locator("#timeline .hovertext", has_text=f"incident {number}").wait_for()
+        page.mouse.down()
+        page.mouse.up()
+        assert texts(drawn(page), "#incident-title")[0].startswith(f"Incident {number} on")
+
+
+def test_on_a_phone_all_fits_values_and_keys_differ_and_a_tap_shows_its_panel(browser, fleet):
+    overflowing = """[...document.querySelectorAll("html, section, .scroll, td, th, h1, h2, dd")]
+        .filter((e) => e.scrollWidth > e.clientWidth || e.getBoundingClientRect().right > 390)
+        .map((e) => e.outerHTML.slice(0, 80))"""
+    with opened(browser, fleet, PHONE) as page:
+        page.locator("summary").tap()
+        assert page.evaluate(overflowing) == []
+        page.evaluate("scrollTo(0, 0)")
+        row_with_fault(page, "00:11:4").tap()
+        title = drawn(page).locator("#incident-title")
+        assert title.text_content().endswith(PUMPS[1])
+        assert 0 <= title.bounding_box()["y"] < 350
+        assert page.evaluate(overflowing) == []
+
+        _, observed, expected, _ = texts(page, "#features tr:first-child td")
+        assert float(observed) == pytest.approx(52.5203, abs=6e-5)
+        assert float(expected) == pytest.approx(52.52, abs=6e-5)
+        keys = set(texts(page, f"{ROWS} td:nth-child(3)"))
+        assert all(any(f"pump={n}" in key for key in keys) for n in "12")
+
+        page.evaluate("Object.assign(document.querySelector('.scroll').style, {maxHeight: '70px'})")
+        page.evaluate("document.querySelector('.scroll').scrollTop = 40")
+        page.get_by_role("button", name="Peak").dispatch_event("click")
+        assert page.evaluate("document.querySelector('.scroll').scrollTop") == 0
+
+
+def test_hostile_names_are_text(browser, tmp_path):
+    keys = ["</script><script>console.error(1)</script>", "<!--<script> $data &amp;", "__proto__"]
+    feature = '<a href="x">p</a><img src=x onerror=console.error(2)>'
+    streams = {
+        key: sensor_rows(500, ("flow", feature, "heat"), [range(300 + 40 * i, 330 + 40 * i)], i)
+        for i, key in enumerate(keys)
+    }
+    path, report = write_csv(tmp_path / "<b>pump.csv", interleave(streams)), tmp_path / "r.html"
+    result = replay(path, *LABELLED, "--key", "site", "--warmup", 256, "--report", report)
+    events = [event for event in result.events if event["type"] == "opened"]
+    with opened(browser, report) as page:
+        assert texts(page, "h1") == ["<b>pump.csv"]
+        titles = []
+        for row in page.locator(ROWS).all():
+            row.click()
+            titles += texts(drawn(page), "#incident-title")
+        assert titles == [f"Incident {n} on {event['key']}" for n, event in enumerate(events, 1)]
+        page.select_option("#stream", label="__proto__")
+        page.locator("#scope", has_text="__proto__").wait_for()
+        assert set(texts(drawn(page), f"{ROWS} td:nth-child(3)")) == {"__proto__"}
+        name, observed, expected = texts(page, "#features td")[:3]
+        assert name == feature
+        assert [float(observed), float(expected)] == pytest.approx([70, 50], abs=4)
+        assert feature in texts(page, "#closeup .annotation-text")
+        assert texts(page, "#thresholds .bartext")[0] == str(len(events))
+        assert page.locator("body img, body a, body b").count() == 0
+
+
+def test_a_report_without_scores_says_why(browser, tmp_path):
+    path = write_csv(tmp_path / "in.csv", sensor_rows(50, faults=()))
+    replay(path, "--ignore", "fault", "--report", tmp_path / "r.html")
+    with opened(browser, tmp_path / "r.html") as page:
+        [warning] = texts(page, "#warnings li")
+    assert warning.startswith("Nothing was scored")
