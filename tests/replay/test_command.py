@@ -1,9 +1,11 @@
 import contextlib
+import gzip
 import json
 import os
 import pty
 import subprocess
 import sys
+import time
 
 import pytest
 from sklearn.metrics import average_precision_score, roc_auc_score
@@ -206,3 +208,48 @@ def test_on_a_terminal_there_is_a_progress_bar_and_stdout_stays_json(pump):
     assert b"100%" in shown
     assert b"AUROC" in shown
     assert events[0]["type"] == "opened"
+
+
+def test_several_files_give_the_scores_of_one_and_each_counts_its_own_rows(pump, scores):
+    whole, rows = replay(pump, *LABELLED, "--scores", scores), sensor_rows()
+    expected = [line["score"] for line in read_csv(scores)]
+    first = write_csv(pump.with_name("monday.csv"), rows[:800])
+    second = write_lines(pump.with_name("tuesday.jsonl"), [*rows[800:], "{bad"])
+    result = replay(first, second, *LABELLED, "--scores", scores)
+    lines = read_csv(scores)
+    assert [line["score"] for line in lines] == [*expected, ""]
+    assert [(line["file"], line["row"]) for line in lines[799:801]] == [
+        (str(first), "799"),
+        (str(second), "0"),
+    ]
+    row = whole.events[-1]["source"]["row"]
+    assert result.events[-1]["source"] == {"file": str(second), "row": row - 800}
+    assert f"row 400 of {second}" in result.summary["rejected"]
+
+
+def test_a_missing_later_file_is_named_before_any_work(pump):
+    result = replay(pump, "absent.csv", *LABELLED)
+    assert (result.code, result.events) == (1, [])
+    assert "absent.csv: No such file" in result.stderr
+
+
+def test_standard_input_is_read_like_a_file_even_if_gzipped(pump):
+    packed = gzip.compress(pump.read_bytes())
+    done = subprocess.run([*COMMAND, "-", *LABELLED], input=packed, capture_output=True, check=True)
+    events, expected = map(json.loads, done.stdout.splitlines()), replay(pump, *LABELLED).events
+    assert expected
+    assert [(e["score"], e["source"]) for e in events] == [
+        (e["score"], e["source"] | {"file": "-"}) for e in expected
+    ]
+
+
+def test_sigterm_leaves_no_temporary_file_and_the_earlier_output(tmp_path, scores):
+    scores.write_text("earlier")
+    command = [*COMMAND, "-", "--scores", scores, "--report", tmp_path / "report.html"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE) as process:
+        while len(list(tmp_path.glob(".streamer-*"))) < 2:
+            assert process.poll() is None
+            time.sleep(0.02)
+        process.terminate()
+        assert process.wait(60) == 143
+    assert (list(tmp_path.iterdir()), scores.read_text()) == ([scores], "earlier")
