@@ -12,7 +12,6 @@ from msgspec.structs import replace
 from streamer.daemon.commit import Committer
 from streamer.daemon.context import Context
 from streamer.daemon.scorer import Scorer
-from streamer.decode import changed_features
 from streamer.errors import StreamerError
 from streamer.kafka import topics
 from streamer.kafka.client import FETCH_WAIT, REQUEST_TIMEOUT, Interrupted, Member, Reader
@@ -161,8 +160,6 @@ def _check(
     if features:
         if head.key != blank.key:
             raise BadState(f"it was learned with input.key {[*head.key]}, not {[*blank.key]}")
-        if change := changed_features(context.settings, features):
-            raise BadState(f"the features have changed ({change})")
         if context.features and context.features != features:
             raise BadState("its features are not those of detector.history and detector.faults")
     reached = max(head.offset, source.committed or 0)

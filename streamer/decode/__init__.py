@@ -1,12 +1,12 @@
 """Messages and files in, batches of numbers out.
 
 A format turns bytes into named fields (`formats`). The first records decide which fields are
-features (`choice`). From then on a format reads just the wanted fields, column by column
-(`columns`), and `assemble` filters, keys and dates them. `files` sends a file down the same path.
+features (`choice`), and more may follow (`fields`). A format reads just the wanted fields, column
+by column (`columns`), and `assemble` filters, keys and dates them. `files` sends a file down the
+same path.
 """
 
 from streamer.decode.decoder import Decoder
-from streamer.decode.features import changed_features
 from streamer.decode.files.priors import load_priors
 from streamer.decode.files.read import Chunk, file_messages, read_file, read_files
 from streamer.decode.results import REASONS, Decoded, Notice, Rejected, Unavailable
@@ -19,7 +19,6 @@ __all__ = [
     "Notice",
     "Rejected",
     "Unavailable",
-    "changed_features",
     "file_messages",
     "load_priors",
     "read_file",

@@ -1,100 +1,138 @@
 """From columns to a batch: filter, key, date and check every record, a column at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streamer.decode import limits, routing, times
 from streamer.decode.columns import Columns, Wanted
-from streamer.decode.results import Decoded, Rejected, Unusable
-from streamer.decode.values import distinct_texts, to_code, to_label
-from streamer.records import Batch, Feature, Messages
+from streamer.decode.names import listing
+from streamer.decode.results import Decoded, Rejected, TextColumn, Unusable
+from streamer.decode.sources import Rows, ValueSource
+from streamer.decode.values import Cell, distinct_texts, factorize, to_label, to_text
+from streamer.records import Batch, Messages, Tallies
 from streamer.settings.input import MESSAGE_KEY, InputSettings
 
 _NO_VALUES = Unusable("no_values", "the record has a value for none of the features")
+_NO_TIME = Unusable("bad_time", "input.pivot and input.gather need a time: name it with --time")
 
 
 class Assembler:
-    """Builds batches of one set of features. It keeps nothing from one batch to the next."""
+    """Builds batches from the values that `source` gives."""
 
     def __init__(
-        self, given: InputSettings, features: Sequence[Feature], label: str | None
+        self,
+        given: InputSettings,
+        source: ValueSource,
+        time_reader: times.TimeReader,
+        label: str | None,
     ) -> None:
-        self._given, self._features, self._label = given, features, label
-        self._number_columns = [i for i, one in enumerate(features) if one.kind != "category"]
-        categories = [one.name for one in features if one.kind == "category"]
-        cells = filter(None, [*given.key, given.time, *given.filter, *categories, label])
-        self.wanted = Wanted(
-            numbers=tuple(features[i].name for i in self._number_columns),
-            cells=tuple(dict.fromkeys(cells)),
-        )
+        self._given, self._source, self._times, self._label = given, source, time_reader, label
+        self._staged_texts = (*given.pivot.name, *given.gather.text_fields)
+        if given.gather.features:
+            self._staged_texts += given.context
+        self._texts = {*given.key, *given.filter, *given.exclude, *self._staged_texts}
+        self._cells = (*given.text_fields, *given.time_fields, *([label] if label else []))
+        self._no_values = _NO_VALUES
+        if given.pivot.name:
+            detail = f"no sensor's name of up to {limits.NAME_LENGTH} characters in "
+            self._no_values = Unusable("no_values", detail + listing(given.pivot.name))
+
+    @property
+    def wanted(self) -> Wanted:
+        """The fields that the next call of `assemble` needs."""
+        own = self._source.wanted
+        return Wanted(own.numbers, tuple(dict.fromkeys([*self._cells, *own.cells])))
 
     def assemble(self, messages: Messages, columns: Columns) -> Decoded:
         """Account for every record of `columns`, which were read from `messages`."""
         given, cells, count = self._given, columns.cells, len(columns.message)
         if MESSAGE_KEY in cells:
             cells[MESSAGE_KEY] = list(map(messages.keys.__getitem__, columns.message.tolist()))
-        wanted = routing.wanted_rows(given, cells, count)
-        keys, key_index = routing.keys_of(given, cells, count)
+        texts = {name: distinct_texts(cells[name]) for name in self._texts}
+        wanted = routing.passing_rows(given.filter, given.exclude, texts, count)
+        keys = routing.combined(given.key, texts, count)
+        key_faults = [routing.key_fault(given, key) for key in keys.words]
+        bad_key = np.array([fault is not None for fault in key_faults], bool)[keys.places]
         seconds = self._seconds(messages, columns)
-        values, texts = self._values(columns)
+        bad_time = ~np.isfinite(seconds) if given.staged else seconds == times.UNREADABLE
+        usable = wanted & ~bad_key & ~bad_time
+        offsets = messages.offsets[columns.message]
+        values = self._source.values(columns, Rows(usable, keys, texts))
 
-        key_faults = [routing.key_fault(given, key) for key in keys]
-        bad_key = np.array([fault is not None for fault in key_faults], bool)[key_index]
-        bad_time = seconds == times.UNREADABLE
-        empty = np.isnan(values).all(axis=1)
-        unusable = bad_key | bad_time | empty
-        if given.skip_empty:
-            wanted &= bad_key | bad_time | ~empty
+        wanted &= ~(usable & (values.skipped | (values.empty & given.skip_empty)))
+        keep = wanted & usable & ~values.empty
         refused = list(columns.refused)
-        for row in np.flatnonzero(wanted & unusable).tolist():
-            fault = key_faults[key_index[row]]
-            if fault is None and given.time and bad_time[row]:
-                fault = times.bad_time(cells[given.time][row])
-            refused.append((int(columns.message[row]), int(columns.item[row]), fault or _NO_VALUES))
+        for row in np.flatnonzero(wanted & ~keep).tolist():
+            fault = key_faults[keys.places[row]]
+            if fault is None and bad_time[row]:
+                fault = _NO_TIME if np.isnan(seconds[row]) else self._times.fault(cells, row)
+            place = int(columns.message[row]), int(columns.item[row])
+            refused.append((*place, fault or self._no_values))
         rejected, filtered = _rejections(messages, refused), count - int(wanted.sum())
-
-        keep = wanted & ~unusable
         if not keep.any():
-            return Decoded(None, rejected, filtered)
-        rows = slice(None) if keep.all() else keep
-        if rows is keep:
-            used, key_index = np.unique(key_index[keep], return_inverse=True)
-            keys = [keys[index] for index in used.tolist()]
-        offsets, items = messages.offsets[columns.message[rows]], columns.item[rows]
-        features = tuple(self._features)
-        batch = Batch(values[rows], seconds[rows], offsets, items, key_index, keys, texts, features)
-        if self._label is None:
-            return Decoded(batch, rejected, filtered)
-        words, index = distinct_texts(cells[self._label])
-        labels = np.array(list(map(to_label, words)))[index[rows]]
-        return Decoded(batch, rejected, filtered, labels=labels)
+            return Decoded(None, rejected, filtered, values.notices)
+
+        kept = np.flatnonzero(keep)
+        rows = slice(None) if len(kept) == count else kept
+        keys = _within(keys, rows)
+        context = None
+        if given.context and not given.gather.features:
+            context = RecordContext({name: cells[name] for name in given.context}, kept)
+        batch = Batch(
+            values.matrix[rows],
+            seconds[rows],
+            offsets[rows],
+            columns.item[rows],
+            keys.places,
+            keys.words,
+            values.codes,
+            values.features,
+            context,
+        )
+        labels = None
+        if self._label:
+            words, places = distinct_texts(cells[self._label])
+            labels = np.array(list(map(to_label, words)))[places[rows]]
+        staged = {name: _within(texts[name], rows) for name in self._staged_texts}
+        return Decoded(batch, rejected, filtered, values.notices, labels, texts=staged)
 
     def _seconds(self, messages: Messages, columns: Columns) -> NDArray[np.float64]:
         stamps = messages.timestamps[columns.message]
         seconds = np.where(stamps < 0, np.nan, stamps / 1e3)
         seconds[seconds > times.LATEST] = np.nan
-        if self._given.time is None:
+        if not self._given.time_fields:
             return seconds
-        own = times.to_seconds(columns.cells[self._given.time], self._given.time_format)
+        own = self._times.seconds(columns.cells)
         return np.where(np.isnan(own), seconds, own)
 
-    def _values(self, columns: Columns) -> tuple[NDArray[np.float64], dict[float, str]]:
-        values = columns.numbers
-        values[np.isinf(values)] = np.nan
-        texts: dict[float, str] = {}
-        if len(self._number_columns) < len(self._features):
-            values = np.empty((len(values), len(self._features)))
-            values[:, self._number_columns] = columns.numbers
-        for column, feature in enumerate(self._features):
-            if feature.kind == "category":
-                words, index = distinct_texts(columns.cells[feature.name])
-                codes = list(map(to_code, words))
-                values[:, column] = np.array(codes)[index]
-                pairs = zip(codes, words, strict=True)
-                texts.update((code, word[: limits.KEY_LENGTH]) for code, word in pairs if word)
-        return values, texts
+
+class RecordContext(Sequence[Tallies]):
+    """The `input.context` fields of a batch's records, turned into text only when they are read."""
+
+    def __init__(self, cells: Mapping[str, Sequence[Cell]], rows: NDArray[np.int64]) -> None:
+        self._cells, self._rows = cells, rows
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return RecordContext(self._cells, self._rows[index])
+        row = self._rows[index]
+        texts = {name: to_text(cells[row]) for name, cells in self._cells.items()}
+        return {name: {text[: limits.CONTEXT_LENGTH]: 1} for name, text in texts.items() if text}
+
+
+def _within(column: TextColumn, rows: slice | NDArray[np.int64]) -> TextColumn:
+    """The column of some rows, without the texts that they do not have."""
+    if isinstance(rows, slice):
+        return column
+    used, places = np.unique(column.places[rows], return_inverse=True)
+    return TextColumn([column.words[place] for place in used.tolist()], places)
 
 
 def _rejections(messages: Messages, refused: list[tuple[int, int, Unusable]]) -> list[Rejected]:
@@ -105,3 +143,46 @@ def _rejections(messages: Messages, refused: list[tuple[int, int, Unusable]]) ->
         rejected.append(Rejected(offset, item, fault.reason, fault.detail, value, key))
         previous = message
     return rejected
+
+
+def join_batches(batches: Sequence[Batch]) -> Batch:
+    """One batch of all the rows, with a column for each feature that any of them has."""
+    if len(batches) == 1:
+        return batches[0]
+    features = {feature.name: feature for batch in batches for feature in batch.features}
+    columns = {name: column for column, name in enumerate(features)}
+    values, start = np.full((sum(map(len, batches)), len(features)), np.nan), 0
+    for batch in batches:
+        own = [columns[feature.name] for feature in batch.features]
+        values[start : start + len(batch), own] = batch.values
+        start += len(batch)
+    keys, key_index = factorize([one.keys[i] for one in batches for i in one.key_index.tolist()])
+    context = [row for batch in batches for row in batch.context or ()]
+    return Batch(
+        values,
+        np.concatenate([batch.times for batch in batches]),
+        np.concatenate([batch.offsets for batch in batches]),
+        np.concatenate([batch.items for batch in batches]),
+        key_index,
+        keys,
+        {code: text for batch in batches for code, text in batch.texts.items()},
+        tuple(features.values()),
+        context or None,
+    )
+
+
+def join_decoded(parts: Sequence[Decoded]) -> Decoded:
+    """The results of consecutive messages as one. None of them may have `texts`."""
+    joined = Decoded(
+        rejected=[one for part in parts for one in part.rejected],
+        filtered=sum(part.filtered for part in parts),
+        notices=[notice for part in parts for notice in part.notices],
+        out_of_order=sum(part.out_of_order for part in parts),
+    )
+    batches = [part.batch for part in parts if part.batch]
+    labels = [part.labels for part in parts if part.labels is not None]
+    return replace(
+        joined,
+        batch=join_batches(batches) if batches else None,
+        labels=np.concatenate(labels) if labels else None,
+    )

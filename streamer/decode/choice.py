@@ -1,18 +1,28 @@
-"""Choosing features from the first records: numbers that measure something."""
+"""Which fields measure something: the rules, and the first records that they are applied to."""
 
 import math
 import re
 from collections import defaultdict
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Self
 
-from streamer.decode.features import describe, is_candidate, name_order, table_for
+import msgspec
+
+from streamer.decode import limits, routing, times
+from streamer.decode.features import is_candidate, missing_values
+from streamer.decode.format2 import StoredTrend
 from streamer.decode.names import listing
-from streamer.decode.results import Notice
-from streamer.decode.values import Cell, Record, Tag, is_blank, to_number
-from streamer.records import Feature
+from streamer.decode.results import Notice, Unusable
+from streamer.decode.values import Cell, Record, Tag, is_blank, to_number, to_text
 from streamer.settings import Settings
-from streamer.settings.input import MAX_FEATURES
+from streamer.settings.input import MAX_FEATURES, MESSAGE_KEY, table_for
+
+FIRST_RECORDS = 128
+"""Usable records from which the first features are chosen."""
+_FIRST_BYTES = 4 * limits.MESSAGE_BYTES
+_MIXED = 16
+"""On a filtered topic, how many times as many records it may take to see the wanted ones."""
 
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _DATE = re.compile(r"\s*\d{1,4}([-/.])\d{1,2}\1\d{1,4}([T ].*)?|\d\d?:\d\d:\d\d(\.\d+)?")
@@ -23,7 +33,22 @@ _ID_NAMES = {"index", "idx", "row", "unnamed"}
 _ID_WORDS = {"id", "uid", "uuid", "guid", "pid", "seq", "sequence", "serial", "asn", "vlan"}
 _ID_ENDINGS = _ID_WORDS | {"port", "sport", "dport", "ip", "addr", "address"}
 _LABEL_NAMES = {"label", "anomaly", "isanomaly"}
-_LEAST_STEPS = 12
+_ID_PAIRS = re.compile(
+    r"(src|dst|source|dest|destination)(port|as|asn|mask|vlan)|.*ifindex|(in|out)if"
+)
+_NFDUMP_IDS = {
+    *("sp", "dp", "sas", "das", "in", "out", "smk", "dmk", "svln", "dvln"),
+    *("stos", "dtos", "dir", "fwd", "exid"),
+}
+"""Ports, AS numbers, interface indexes, masks and codes, beside the addresses `sa` and `da`.
+Elsewhere `sp` and `dp` may be a set point and a differential pressure."""
+
+TRIAL_STEPS = 96
+"""Rises that show a feature in use to be a counter. A slow sensor can rise a dozen times."""
+_FOLLOWED_KEYS = 32
+"""Keys whose values a trend follows. A few tell as much as thousands."""
+_LONGEST_TRIAL = 250_000
+"""Values after which a trend that is still undecided, as among keys that never return, ends."""
 
 _AS_CATEGORY = 'set features.NAME.kind = "category" to learn from one'
 _AS_NUMBER = 'set features.NAME.kind = "number" to keep one'
@@ -36,48 +61,24 @@ _ADVICE = {
     "labels": _AS_NUMBER,
     "running indexes": _AS_NUMBER,
     "counters": 'set features.NAME.kind = "counter" to learn from one\'s rate',
-    "empty so far": _AS_NUMBER,
+    "empty so far": "one that gets values is taken then",
     "too many": f"the limit is {MAX_FEATURES}; list the wanted ones in input.features",
 }
 
 
-def choose(
-    settings: Settings, sample: Sequence[tuple[str, Record]], label: str | None
-) -> tuple[tuple[Feature, ...], list[Notice]]:
-    """The features, in order of name, and what was left out. `sample` pairs keys with records.
-
-    A field with a `[features]` table is always taken.
-    """
-    columns: dict[str, list[tuple[str, Cell]]] = defaultdict(list)
-    for key, record in sample:
-        for name, cell in record.items():
-            columns[name].append((key, cell))
-    names = {*columns, *(name for name in settings.features if "*" not in name)} - {label}
-
-    chosen: list[Feature] = []
-    left_out: dict[str, list[str]] = defaultdict(list)
-    for name in sorted(filter(None, names), key=name_order):
-        if not is_candidate(settings, name):
-            continue
-        why = None if table_for(settings, name) else _why_not(name, columns[name])
-        if why or len(chosen) == MAX_FEATURES:
-            left_out[why or "too many"].append(name)
-        else:
-            chosen.append(describe(settings, name))
-
-    notices = [
-        Notice("left_out", f"left out as {why}: {listing(fields)} ({_ADVICE[why]})")
-        for why, fields in left_out.items()
+def left_out_notices(reasons: Mapping[str, str]) -> list[Notice]:
+    """One notice for each reason, with its fields and what to do about them."""
+    fields = defaultdict(list)
+    for name, why in reasons.items():
+        fields[why].append(name)
+    return [
+        Notice("left_out", f"left out as {why}: {listing(names)} ({_ADVICE[why]})")
+        for why, names in fields.items()
     ]
-    if chosen:
-        shown = listing((feature.name for feature in chosen), limit=64)
-        notices.insert(0, Notice("chosen", f"features ({len(chosen)}): {shown}"))
-    return tuple(chosen), notices
 
 
-def _why_not(name: str, column: list[tuple[str, Cell]]) -> str | None:
-    """Why the field is no feature: a key of `_ADVICE`."""
-    cells = [cell for _, cell in column if not is_blank(cell)]
+def why_not(name: str, cells: Sequence[Cell], fields: Collection[str]) -> str | None:
+    """Why a field with these non-blank cells, among those `fields`, is no feature."""
     if not cells:
         return "empty so far"
     if name.startswith("tags.") or isinstance(cells[0], Tag):
@@ -89,19 +90,34 @@ def _why_not(name: str, column: list[tuple[str, Cell]]) -> str | None:
         dressed = sum(bool(_DRESSED.fullmatch(str(cell)[:64])) for cell in cells)
         return "unreadable numbers" if 2 * dressed > len(cells) else "text"
 
-    words = [word.lower() for word in _WORDS.findall(name)] or [""]
+    words = words_of(name)
     joined = "".join(words)
-    whole = all(number.is_integer() for number in numbers)
     if joined in _LABEL_NAMES:
         return "labels"
-    if whole and (joined in _ID_NAMES or words[0] in _ID_WORDS or words[-1] in _ID_ENDINGS):
+    named_as_id = (
+        joined in _ID_NAMES
+        or words[0] in _ID_WORDS
+        or words[-1] in _ID_ENDINGS
+        or _ID_PAIRS.fullmatch(joined)
+        or (name in _NFDUMP_IDS and "sa" in fields and "da" in fields)
+    )
+    if named_as_id and all(number.is_integer() for number in numbers):
         return "ids"
     in_order = numbers[0] < numbers[-1] and numbers == sorted(numbers)
     if all(map(_could_be_epoch, numbers)) and _TIME_WORDS.intersection(words):
         return "timestamps"
     if in_order and (joined in _TIME_NAMES or name == "t" or all(map(_could_be_epoch, numbers))):
         return "timestamps"
-    return _trend([("", cell) for _, cell in column], whole) or _trend(column, whole)
+    return None
+
+
+def words_of(name: str) -> list[str]:
+    """The words of a name, of which there is always one.
+
+    >>> words_of("flowStart_ns"), words_of("7")
+    (['flow', 'start', 'ns'], [''])
+    """
+    return [word.lower() for word in _WORDS.findall(name)] or [""]
 
 
 def _could_be_epoch(number: float) -> bool:
@@ -109,15 +125,129 @@ def _could_be_epoch(number: float) -> bool:
     return any(1e9 <= number / unit < 2.2e9 for unit in (1, 1e3, 1e6, 1e9))
 
 
-def _trend(column: list[tuple[str, Cell]], whole: bool) -> str | None:
-    """Name a field that rises with every record of each key: all its values would be novel."""
-    series: dict[str, list[float]] = defaultdict(list)
-    for key, cell in column:
-        if math.isfinite(number := to_number(cell)):
-            series[key].append(number)
-    steps = [later - earlier for one in series.values() for earlier, later in pairwise(one)]
-    if len(steps) < _LEAST_STEPS or min(steps) <= 0:
+@dataclass(slots=True)
+class Trend:
+    """Tests whether a field rises with every record of each key. All its values would be novel.
+
+    >>> trend = Trend()
+    >>> trend.follow([("a", 1.0), ("b", 7.0), ("a", 3.0), ("b", 8.0)], steps=2), trend.verdict
+    (3, 'counters')
+    """
+
+    last: dict[str, float] = field(default_factory=dict)
+    """The latest value of each key that is followed."""
+    values: int = 0
+    steps: int = 0
+    least_step: float = math.inf
+    greatest_step: float = -math.inf
+    whole: bool = True
+
+    @property
+    def verdict(self) -> str | None:
+        """What the steps so far show the field to be; None for a measurement."""
+        if not self.steps or self.least_step <= 0:
+            return None
+        if math.isclose(self.least_step, self.greatest_step, rel_tol=1e-4):
+            return "running indexes"
+        return "counters" if self.whole else None
+
+    def follow(self, readings: Iterable[tuple[str, float]], steps: float) -> int | None:
+        """Take keys with their values until `verdict` is final: after `steps` steps, or sooner
+        for a measurement. Return the place of the deciding value; None if more are needed."""
+        for place, (key, value) in enumerate(readings):
+            self.values += 1
+            if key in self.last:
+                step = value - self.last[key]
+                self.steps += 1
+                self.least_step = min(self.least_step, step)
+                self.greatest_step = max(self.greatest_step, step)
+            if key in self.last or len(self.last) < _FOLLOWED_KEYS:
+                self.last[key] = value
+                self.whole = self.whole and value.is_integer()
+            if self.values >= _LONGEST_TRIAL:
+                self.steps = 0
+                return place
+            if self.steps >= steps or (self.steps and not self.verdict):
+                return place
         return None
-    if math.isclose(min(steps), max(steps), rel_tol=1e-4):
-        return "running indexes"
-    return "counters" if whole else None
+
+    def stored(self) -> StoredTrend:
+        return StoredTrend(**asdict(self))
+
+    @classmethod
+    def restored(cls, stored: StoredTrend) -> Self:
+        return cls(**msgspec.structs.asdict(stored))
+
+
+class FirstRecords:
+    """Collects the first usable records of a partition or file, to choose features from."""
+
+    def __init__(self, settings: Settings, label: str | None) -> None:
+        self._settings, self._label = settings, label
+        self._size = min(FIRST_RECORDS, settings.detector.warmup)
+        self._bytes = 0
+        self.records: list[tuple[str, Record]] = []
+        """Each usable record, after its key."""
+        self.seen = 0
+        """How many records there have been, usable or not."""
+        self.fields: dict[str, None] = {}
+        """The fields of all those, in order."""
+
+    @property
+    def full(self) -> bool:
+        return len(self.records) >= self._size or self._bytes >= _FIRST_BYTES
+
+    @property
+    def overdue(self) -> bool:
+        """Whether enough records have passed to tell which names in the settings are wrong."""
+        return self.seen >= self._size * (_MIXED if self._settings.input.filter else 1)
+
+    def add(self, records: list[Record | Unusable], key: bytes | None, size: int) -> bool:
+        """Take the records of a message of `size` bytes, and say whether any was usable."""
+        before = len(self.records)
+        for record in records:
+            if isinstance(record, Unusable) or self.full:
+                continue
+            self.seen += 1
+            if len(self.fields) < limits.FIELDS:
+                self.fields.update(dict.fromkeys(record))
+            if (stream := self._stream_of({**record, MESSAGE_KEY: key})) is not None:
+                self.records.append((stream, record))
+        if usable := len(self.records) > before:
+            self._bytes += size
+        return usable
+
+    def columns(self) -> dict[str, list[tuple[str, Cell]]]:
+        """Each field's cells that hold a value, with their keys."""
+        columns: dict[str, list[tuple[str, Cell]]] = defaultdict(list)
+        for key, record in self.records:
+            for name, cell in record.items():
+                columns[name].append((key, cell))
+        for name, column in columns.items():
+            missing = missing_values(self._settings, name)
+            column[:] = [pair for pair in column if has_value(pair[1], missing)]
+        return columns
+
+    def _stream_of(self, record: Record) -> str | None:
+        """The record's key, or None if it could not be scored whatever the choice."""
+        given = self._settings.input
+        key = routing.key_of(given, record)
+        if not routing.is_wanted(given, record) or routing.key_fault(given, key):
+            return None
+        if not times.is_readable(given, record):
+            return None
+        return key if any(self._could_be_learned(record, name) for name in record) else None
+
+    def _could_be_learned(self, record: Record, name: str) -> bool:
+        if name in (self._label, MESSAGE_KEY) or not is_candidate(self._settings, name):
+            return False
+        if table_for(self._settings.features, name):
+            return not is_blank(record[name])
+        return math.isfinite(to_number(record[name]))
+
+
+def has_value(cell: Cell, missing: Sequence[str]) -> bool:
+    """Whether the cell is neither blank nor one of the `missing` values."""
+    if is_blank(cell):
+        return False
+    return not any(one == to_text(cell) or to_number(one) == to_number(cell) for one in missing)

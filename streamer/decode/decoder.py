@@ -1,32 +1,34 @@
 """The decoder of one partition or file."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from itertools import pairwise
 
 import msgspec
 import numpy as np
 
-from streamer.decode.assemble import Assembler
-from streamer.decode.choice import choose
-from streamer.decode.features import describe, listed_features
+from streamer.decode.assemble import Assembler, join_decoded
+from streamer.decode.choice import FirstRecords
+from streamer.decode.columns import Columns
+from streamer.decode.fields import REVIEW_EVERY, Fields
 from streamer.decode.format2 import StoredDecoder
 from streamer.decode.formats import Format, message_format
 from streamer.decode.names import absent_names
-from streamer.decode.results import Decoded, Notice
-from streamer.decode.sample import Sample
-from streamer.decode.watch import Watch
-from streamer.errors import StreamerError
+from streamer.decode.notices import Observer, layout_advice
+from streamer.decode.results import Decoded, Notice, Unusable
+from streamer.decode.sources import LogFields, Sensors, ValueSource
+from streamer.decode.times import TimeReader
 from streamer.records import Feature, Messages
 from streamer.settings import Settings
 
 _Message = tuple[bytes | None, bytes | None, int, int]
+"""A value, key, offset and timestamp."""
 
 
 class Decoder:
     """Turns messages into batches, the same way however the messages are grouped.
 
-    Features come from the argument, the settings, or else the first usable records, whose
-    messages are held until then. After that, `features` is all the state worth storing.
+    The first features come from the settings, the argument, or else the first usable records,
+    whose messages are held until then. Unless the settings list them, more may follow.
     """
 
     def __init__(
@@ -40,14 +42,20 @@ class Decoder:
         """`reader` and `label` are for a file: its format, and the field to keep from the model."""
         self._settings, self._label = settings, label
         self._reader = reader or message_format(settings.input)
-        self._place = "row" if reader else "offset"
-        self._sample: Sample | None = Sample(settings, label)
+        self._source = _source_for(settings, features, label)
+        self._times = TimeReader(settings.input)
+        self._assembler = Assembler(settings.input, self._source, self._times, label)
+        self._observer = Observer(settings, "row" if reader else "offset")
+        self._first: FirstRecords | None = FirstRecords(settings, label)
         self._held: list[_Message] = []
         self._said: set[Notice] = set()
         self._names_checked = False
-        self._bind(listed_features(settings) if features is None else tuple(features))
-        if self.features == ():
-            raise StreamerError("input.ignore leaves none of input.features")
+        self._header_seen = reader is None
+
+    @property
+    def features(self) -> tuple[Feature, ...] | None:
+        """The columns of the next batch, as far as they are known; None before the first choice."""
+        return self._source.features
 
     @property
     def held(self) -> int:
@@ -57,95 +65,174 @@ class Decoder:
     def decode(self, messages: Messages) -> Decoded:
         """Bad data never raises. `Unavailable` means that none of `messages` was consumed."""
         self._reader.prepare(messages.values)
-        if self._sample is None:
+        if self._first is None:
             return self._read(messages)
-
-        stamps = messages.offsets.tolist(), messages.timestamps.tolist()
-        waiting = zip(messages.values, messages.keys, *stamps, strict=True)
-        unusable: list[_Message] = []
-        ready: list[_Message] = []
-        notices: list[Notice] = []
-        for message in waiting:
-            value, key = message[:2]
-            usable = self._sample.add(self._reader.records(value), key, len(value or b""))
-            (ready if self.features else self._held if usable else unusable).append(message)
-            if self._sample.overdue:
-                notices += self._check_names(self._sample)
-            if self._sample.full or (self.features and self._sample.overdue):
-                notices += self._conclude(self._sample)
-                (ready if self.features else unusable).extend(self._release())
-            if self._sample is None:
-                break
-        return self._finish(unusable, [*ready, *waiting], notices)
+        if self.features is None:
+            return self._choose_and_read(messages)
+        notices = self._look_at(messages, self._first)
+        decoded = self._read(messages)
+        decoded.notices[:0] = notices
+        return decoded
 
     def flush(self) -> Decoded:
         """At the end of a file or sample, choose features from however few records are held."""
-        if self._sample is None or not self._sample.seen:
+        if self._first is None or not self._first.seen:
             return Decoded()
-        notices, held = self._conclude(self._sample), self._release()
+        if self.features is not None:
+            return Decoded(notices=self._conclude(self._first))
+        notices, held = self._conclude(self._first), self._release()
         return self._finish([], held, notices)
 
     def dump(self) -> bytes:
         """The state, which is complete only while no message is held."""
-        names = self.features and [feature.name for feature in self.features]
-        return msgspec.msgpack.encode(StoredDecoder(names or None))
+        stored = StoredDecoder(self._source.name, self._source.dump(), self._times.latest)
+        return msgspec.msgpack.encode(stored)
 
     def load(self, part: bytes) -> None:
         """Go on from a dump. Features are read as the current settings describe them."""
-        if names := msgspec.msgpack.decode(part, type=StoredDecoder).features:
-            self._bind(tuple(describe(self._settings, name) for name in names))
+        stored = msgspec.msgpack.decode(part, type=StoredDecoder)
+        self._times.latest = stored.local_times
+        if stored.source == self._source.name:
+            self._source.load(stored.state)
 
-    def _bind(self, features: tuple[Feature, ...] | None) -> None:
-        self.features = features
-        self._assembler = Assembler(self._settings.input, features or (), self._label)
-        self._watch = Watch(self._settings, features or (), self._place)
+    def _look_at(self, messages: Messages, first: FirstRecords) -> list[Notice]:
+        """With the features known, the first records only serve to check the settings."""
+        for value, key in zip(messages.values, messages.keys, strict=True):
+            first.add(self._reader.records(value), key, len(value or b""))
+            if first.full or first.overdue:
+                return self._conclude(first)
+        return []
+
+    def _choose_and_read(self, messages: Messages) -> Decoded:
+        stamps = messages.offsets.tolist(), messages.timestamps.tolist()
+        waiting = zip(messages.values, messages.keys, *stamps, strict=True)
+        unusable: list[_Message] = []
+        notices: list[Notice] = []
+        for message in waiting:
+            assert self._first
+            value, key = message[:2]
+            usable = self._first.add(self._reader.records(value), key, len(value or b""))
+            (self._held if usable else unusable).append(message)
+            if self._first.overdue:
+                notices += self._check_names(self._first)
+            if self._first.full:
+                notices += self._conclude(self._first)
+                if self.features is not None:
+                    return self._finish(unusable, [*self._release(), *waiting], notices)
+                unusable += self._release()
+        return self._finish(unusable, [], notices)
 
     def _release(self) -> list[_Message]:
         held, self._held = self._held, []
         return held
 
-    def _check_names(self, sample: Sample) -> list[Notice]:
+    def _check_names(self, first: FirstRecords) -> list[Notice]:
         if self._names_checked:
             return []
         self._names_checked = True
-        absent = absent_names(self._settings, sample.fields, self._label)
+        absent = absent_names(self._settings, first.fields, self._label)
         return [Notice("absent", name.message) for name in absent]
 
-    def _conclude(self, sample: Sample) -> list[Notice]:
-        """Close the sample. If it has no feature to offer, start another."""
-        notices = self._check_names(sample)
-        if self.features is None:
-            features, reasons = choose(self._settings, sample.records, self._label)
-            notices += [reason for reason in reasons if features or reason not in self._said]
-            if not features:
-                self._said = set(reasons)
-                self._sample = Sample(self._settings, self._label)
+    def _conclude(self, first: FirstRecords) -> list[Notice]:
+        """Finish with the first records. If they have no feature to offer, collect others."""
+        notices = self._check_names(first)
+        if self.features is None and isinstance(self._source, Fields):
+            reasons = self._source.choose(first)
+            if self._source.features is None:
+                notices += [reason for reason in reasons if reason not in self._said]
+                self._said, self._first = set(reasons), FirstRecords(self._settings, self._label)
                 return notices
-            self._bind(features)
-        self._watch.expect(sample.fields)
-        self._sample = None
-        return notices
+            notices += reasons
+        self._first = None
+        return notices + layout_advice(self._settings, first, self.features or ())
 
     def _finish(
         self, unusable: list[_Message], ready: list[_Message], notices: list[Notice]
     ) -> Decoded:
-        """Read `ready`. With no features to have values for, `unusable` gives no batch."""
-        messages = _gather(unusable)
-        featureless = Assembler(self._settings.input, (), None)
+        """Read `ready`, and account for the messages that came before there were features."""
+        if self.features is None:
+            unusable, ready = unusable + ready, []
+        given = self._settings.input
+        nothing = Fields(Settings(), None, None)
+        featureless = Assembler(given, nothing, TimeReader(given), None)
+        messages = _as_messages(unusable)
         columns = self._reader.columns(messages.values, featureless.wanted)
-        early, late = featureless.assemble(messages, columns), self._read(_gather(ready))
-        return replace(
-            late,
-            rejected=early.rejected + late.rejected,
-            filtered=early.filtered + late.filtered,
-            notices=notices + late.notices,
-        )
+        parts = [Decoded(notices=notices), featureless.assemble(messages, columns)]
+        self._reader.forget()
+        return join_decoded([*parts, self._read(_as_messages(ready))] if ready else parts)
 
     def _read(self, messages: Messages) -> Decoded:
-        columns = self._reader.columns(messages.values, self._assembler.wanted)
-        return self._watch.annotate(messages, columns, self._assembler.assemble(messages, columns))
+        fields = self._source
+        if not isinstance(fields, Fields):
+            return self._assemble(messages, self._columns(messages))
+        if not fields.crowded:
+            columns = self._columns(messages)
+            new = self._new_names(fields, messages, columns)
+            if fields.has_room_for(len(new)):
+                return self._read_fields(fields, messages, columns, new)
+            self._reader.forget()
+        # Short of room, retired fields give way at fixed counts of messages.
+        reviews = range(-fields.messages % REVIEW_EVERY, len(messages), REVIEW_EVERY)
+        parts = []
+        for start, stop in pairwise(sorted({0, *reviews, len(messages)})):
+            if fields.crowded and start in reviews:
+                fields.review()
+                self._reader.forget()
+            piece = _between(messages, start, stop)
+            columns = self._columns(piece)
+            new = self._new_names(fields, piece, columns)
+            parts.append(self._read_fields(fields, piece, columns, new))
+        return join_decoded(parts)
+
+    def _columns(self, messages: Messages) -> Columns:
+        return self._reader.columns(messages.values, self._assembler.wanted)
+
+    def _new_names(self, fields: Fields, messages: Messages, columns: Columns) -> list[str]:
+        """The fields that are not yet read, by their first message and then by name."""
+        shapes = list(columns.shapes.values())
+        if not self._header_seen and len(columns.message):  # a table names its fields only once
+            self._header_seen, message = True, int(columns.message[0])
+            records = self._reader.records(messages.values[message])
+            shapes += [(message, one) for one in records if not isinstance(one, Unusable)]
+        first: dict[str, int] = {}
+        for message, record in sorted(shapes, key=lambda shape: -shape[0]):
+            first.update(dict.fromkeys(record, message))
+        return sorted(fields.unknown(first), key=lambda name: (first[name], name))
+
+    def _read_fields(
+        self, fields: Fields, messages: Messages, columns: Columns, new: list[str]
+    ) -> Decoded:
+        if new:
+            wanted = fields.wanted
+            fields.admit(new)
+            columns = columns if fields.wanted == wanted else self._columns(messages)
+        decoded = self._assemble(messages, columns)
+        fields.messages += len(messages)
+        return decoded
+
+    def _assemble(self, messages: Messages, columns: Columns) -> Decoded:
+        decoded = self._assembler.assemble(messages, columns)
+        return self._observer.annotate(messages, columns, decoded)
 
 
-def _gather(messages: Sequence[_Message]) -> Messages:
+def _source_for(
+    settings: Settings, features: Sequence[Feature] | None, label: str | None
+) -> ValueSource:
+    if settings.input.gather.features:
+        return LogFields(settings)
+    return Sensors(settings) if settings.input.pivot.name else Fields(settings, features, label)
+
+
+def _as_messages(messages: Sequence[_Message]) -> Messages:
     values, keys, offsets, stamps = zip(*messages, strict=True) if messages else [()] * 4
     return Messages(values, keys, np.array(offsets, np.int64), np.array(stamps, np.int64))
+
+
+def _between(messages: Messages, start: int, stop: int) -> Messages:
+    part = slice(start, stop)
+    return Messages(
+        messages.values[part],
+        messages.keys[part],
+        messages.offsets[part],
+        messages.timestamps[part],
+    )

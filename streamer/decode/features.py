@@ -1,27 +1,24 @@
 """What the settings say about features, before any record is seen."""
 
 import re
-from collections.abc import Sequence
 
-from streamer.decode.names import covers, listing, matches
-from streamer.decode.values import quoted
+from streamer.decode.names import covers
 from streamer.records import Feature
 from streamer.settings import Settings
-from streamer.settings.input import FeatureSettings
-
-
-def table_for(settings: Settings, name: str) -> FeatureSettings | None:
-    """The field's own `[features]` table, or else the last one whose pattern fits."""
-    if name in settings.features:
-        return settings.features[name]
-    tables = reversed(settings.features.items())
-    return next((table for pattern, table in tables if matches(name, pattern)), None)
+from streamer.settings.input import table_for
 
 
 def describe(settings: Settings, name: str) -> Feature:
     """The field called `name` as a feature."""
-    table = table_for(settings, name)
-    return Feature(name, **table.model_dump()) if table else Feature(name)
+    if (table := table_for(settings.features, name)) is None:
+        return Feature(name)
+    return Feature(name, table.kind, table.log, table.fill, table.min_deviation, table.direction)
+
+
+def missing_values(settings: Settings, name: str) -> tuple[str, ...]:
+    """The values that mean "no reading" in this feature."""
+    table = table_for(settings.features, name)
+    return (*settings.input.missing, *(table.missing if table else ()))
 
 
 def is_ignored(settings: Settings, name: str) -> bool:
@@ -31,7 +28,9 @@ def is_ignored(settings: Settings, name: str) -> bool:
 def is_candidate(settings: Settings, name: str) -> bool:
     """Whether the automatic choice may take the field, which has no other job."""
     given = settings.input
-    busy = name == given.time or name in given.key or name in given.filter
+    busy = name in (*given.time_fields, *given.key, *given.filter) or (
+        name in given.context and not table_for(settings.features, name)
+    )
     return not busy and not is_ignored(settings, name)
 
 
@@ -54,32 +53,3 @@ def name_order(name: str) -> tuple[list[str], str]:
 
 def _parts(name: str) -> list[str]:
     return re.split(r"(\d+)", name.casefold())
-
-
-def changed_features(settings: Settings, stored: Sequence[Feature]) -> str | None:
-    """None if state learned on the `stored` features suits the settings; else what changed.
-
-    The order of `input.features` is no change, since features are bound by name.
-    """
-    names = [feature.name for feature in stored]
-    listed = listed_features(settings)
-    if listed is None:
-        wanted = [name for name in names if is_candidate(settings, name)]
-        declared = (name for name in settings.features if "*" not in name)
-        wanted += [name for name in declared if name not in names and is_candidate(settings, name)]
-    else:
-        wanted = [feature.name for feature in listed]
-
-    changes = []
-    if added := [name for name in wanted if name not in names]:
-        changes.append(f"added {listing(added)}")
-    if removed := [name for name in names if name not in wanted]:
-        changes.append(f"removed {listing(removed)}")
-    for old in stored:
-        new = describe(settings, old.name) if old.name in wanted else old
-        changes += [
-            f"{setting} of {quoted(old.name)} was {getattr(old, setting)} and is {value}"
-            for setting in FeatureSettings.model_fields
-            if (value := getattr(new, setting)) != getattr(old, setting)
-        ]
-    return "; ".join(changes[:8]) or None

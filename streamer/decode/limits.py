@@ -9,6 +9,8 @@ FIELDS = 8192
 DEPTH = 16
 NAME_LENGTH = 256
 KEY_LENGTH = 512
+CONTEXT_LENGTH = 128
+"""Characters of a context value that are kept."""
 
 
 def check_records(count: int) -> None:

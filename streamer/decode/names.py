@@ -3,22 +3,10 @@
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from difflib import get_close_matches
-from fnmatch import fnmatchcase
 
 from streamer.decode.values import quoted
 from streamer.settings import Settings
-from streamer.settings.input import MESSAGE_KEY
-
-
-def matches(text: str, pattern: str) -> bool:
-    """Whether `text` fits `pattern`, in which only `*` is special.
-
-    >>> matches("Flow [l/s]", "*[l/s]"), matches("flow", "flo?")
-    (True, False)
-    """
-    if "*" not in pattern:
-        return text == pattern
-    return fnmatchcase(text, pattern.replace("[", "[[]").replace("?", "[?]"))
+from streamer.settings.input import MESSAGE_KEY, matches
 
 
 def covers(pattern: str, name: str) -> bool:
@@ -62,8 +50,9 @@ def absent_names(settings: Settings, fields: Collection[str], label: str | None)
     """Every name in the settings that is missing from `fields`."""
     given = settings.input
     keys = [name for name in given.key if name != MESSAGE_KEY]
-    named = {*given.key, *given.filter, *given.features, *settings.features, *given.ignore}
-    others = [field for field in fields if field not in named | {given.time, label}]
+    named = {*given.text_fields, *given.time_fields, *given.features, *settings.features}
+    named.update(given.ignore, given.gather.number_fields)
+    others = [field for field in fields if field not in named and field != label]
 
     def check(setting: str, names: Iterable[str | None], needed: bool) -> Iterator[Absent]:
         for name in names:
@@ -81,11 +70,18 @@ def absent_names(settings: Settings, fields: Collection[str], label: str | None)
 
     found = [
         *check("--label", [label], needed=True),
-        *check("--time", [given.time], needed=True),
+        *check("--time", given.time_fields, needed=True),
         *check("--key", keys, needed=none_of(keys) and MESSAGE_KEY not in given.key),
         *check("input.filter", given.filter, needed=True),
-        *check("input.features", given.features, needed=none_of(given.features)),
+        *check("input.exclude", given.exclude, needed=False),
+        *check("input.context", given.context, needed=False),
+        *check("input.pivot.name", given.pivot.name, needed=none_of(given.pivot.name)),
+        *check("input.pivot.value", [given.pivot.value], needed=True),
+        *check("input.gather", [*given.gather.text_fields, *given.gather.number_fields], False),
     ]
+    if given.pivot.name or given.gather.features:
+        return found  # the stage names the features, and they are no fields
+    found += check("input.features", given.features, needed=none_of(given.features))
     # A misspelt name here changes what is learned, and nothing later would show it.
     tables = [] if given.features else unmatched(settings.features)
     for setting, patterns in (("--ignore", unmatched(given.ignore)), ("features", tables)):

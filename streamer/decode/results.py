@@ -1,7 +1,8 @@
 """What decoding gives back."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -62,13 +63,33 @@ class Notice:
     """Something that the user should hear about the input, in one printable line."""
 
     kind: Literal[
-        "chosen", "left_out", "absent", "appeared", "vanished", "unreadable", "out_of_order"
+        "chosen",
+        "left_out",
+        "absent",
+        "appeared",
+        "vanished",
+        "unreadable",
+        "out_of_order",
+        "advice",
+        "late",
     ]
     message: str
 
     @property
     def warning(self) -> bool:
-        return self.kind not in ("chosen", "left_out")
+        return self.kind not in ("chosen", "left_out", "appeared")
+
+
+class TextColumn(NamedTuple):
+    """A field's text in each record. Empty text stands for no value."""
+
+    words: list[str]
+    """The distinct texts."""
+    places: NDArray[np.int64]
+    """(n,) each record's place in `words`."""
+
+    def tolist(self) -> list[str]:
+        return list(map(self.words.__getitem__, self.places.tolist()))
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,3 +104,5 @@ class Decoded:
     """With a label field, for each row of the batch: 1 anomalous, 0 normal, NaN unknown."""
     out_of_order: int = 0
     """Steps back in time of over an hour in the batch: one for each late or future record."""
+    texts: Mapping[str, TextColumn] = field(default_factory=dict)
+    """For each row of the batch, the fields that the stage reads as text."""

@@ -1,36 +1,92 @@
 """Whether a record is wanted, and which stream it belongs to."""
 
-from collections.abc import Mapping, Sequence
+import ipaddress
+import re
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streamer.decode import limits
-from streamer.decode.names import listing, matches
-from streamer.decode.results import Unusable
-from streamer.decode.values import Cell, Record, distinct_texts, factorize, to_text
-from streamer.settings.input import InputSettings
+from streamer.decode.names import listing
+from streamer.decode.results import TextColumn, Unusable
+from streamer.decode.values import Record, factorize, to_number, to_text
+from streamer.settings.input import InputSettings, matches
+from streamer.settings.stages import Conditions, address_range
 
-Cells = Mapping[str, Sequence[Cell]]
 _ESCAPES = str.maketrans({"\\": "\\\\", ",": "\\,"})
+_NUMBER_RANGE = re.compile(r"(-?\d+(?:\.\d+)?)\.\.(-?\d+(?:\.\d+)?)")
+_REMEMBERED_TEXTS = 16_384
+"""Verdicts kept for each list of values, since parsing an address takes microseconds."""
+
+
+def fits(text: str, values: tuple[str, ...]) -> bool:
+    """Whether a field's text is one of a filter's values, or lies in one of its ranges.
+
+    >>> fits("10.1.2.3", ("10.0.0.0/8",)), fits("8.8.8.8", ("private",)), fits("22", ("1..1023",))
+    (True, False, True)
+    """
+    if len(text) > limits.KEY_LENGTH:  # too long to be remembered
+        return _test_for(values)(text)
+    return bool(text) and _remembering(values)(text)
+
+
+@cache
+def _remembering(values: tuple[str, ...]) -> Callable[[str], bool]:
+    return lru_cache(_REMEMBERED_TEXTS)(_test_for(values))
+
+
+@cache
+def _test_for(values: tuple[str, ...]) -> Callable[[str], bool]:
+    patterns = list(map(to_text, values))
+    networks = list(filter(None, map(address_range, patterns)))
+    ranges = [(float(m[1]), float(m[2])) for m in map(_NUMBER_RANGE.fullmatch, patterns) if m]
+    private = "private" in patterns
+
+    def test(text: str) -> bool:
+        if any(matches(text, pattern) for pattern in patterns):
+            return True
+        if any(low <= to_number(text) <= high for low, high in ranges):
+            return True
+        if not (networks or private):
+            return False
+        try:
+            address = ipaddress.ip_address(text)
+        except ValueError:
+            return False
+        address = getattr(address, "ipv4_mapped", None) or address
+        return any(address in one for one in networks) or (private and not address.is_global)
+
+    return test
 
 
 def is_wanted(given: InputSettings, record: Record) -> bool:
-    """Whether the record passes `input.filter`."""
-    return all(_fits(to_text(record.get(name)), values) for name, values in given.filter.items())
+    """Whether the record passes `input.filter` and `input.exclude`."""
+
+    def fitting(conditions: Conditions) -> list[bool]:
+        return [fits(to_text(record.get(name)), one) for name, one in conditions.items()]
+
+    return all(fitting(given.filter)) and not any(fitting(given.exclude))
 
 
-def wanted_rows(given: InputSettings, cells: Cells, count: int) -> NDArray[np.bool_]:
-    """`is_wanted` for each of `count` records."""
-    wanted = np.ones(count, bool)
-    for name, values in given.filter.items():
-        texts, index = distinct_texts(cells[name])
-        wanted &= np.array([_fits(text, values) for text in texts], bool)[index]
-    return wanted
+def passing_rows(
+    required: Conditions, excluded: Conditions, texts: Mapping[str, TextColumn], count: int
+) -> NDArray[np.bool_]:
+    """Which of `count` records meet all `required` conditions, and no `excluded` one."""
+    passing = np.ones(count, bool)
+    for conditions, wanted in ((required, True), (excluded, False)):
+        for name, values in conditions.items():
+            words, places = texts[name]
+            passing &= np.array([fits(word, values) == wanted for word in words], bool)[places]
+    return passing
 
 
-def _fits(text: str, patterns: Sequence[str]) -> bool:
-    return bool(text) and any(matches(text, to_text(pattern)) for pattern in patterns)
+def filter_names(given: InputSettings) -> str:
+    """The settings that drop records, for a message."""
+    conditions = {"input.filter": given.filter, "input.exclude": given.exclude}
+    named = [f"{setting} on {listing(fields)}" for setting, fields in conditions.items() if fields]
+    return " and ".join(named) or "input.missing, input.features and input.ignore"
 
 
 def key_of(given: InputSettings, record: Record) -> str:
@@ -38,18 +94,15 @@ def key_of(given: InputSettings, record: Record) -> str:
     return _join(given.key, [to_text(record.get(name)) for name in given.key])
 
 
-def keys_of(given: InputSettings, cells: Cells, count: int) -> tuple[list[str], NDArray[np.int64]]:
-    """The distinct keys of `count` records, and each record's index among them."""
-    if not given.key:
-        return [""], np.zeros(count, np.int64)
-    fields = [distinct_texts(cells[name]) for name in given.key]
+def combined(names: Sequence[str], texts: Mapping[str, TextColumn], count: int) -> TextColumn:
+    """The fields `names` of `count` records as one text each, written as a key is."""
+    if not names:
+        return TextColumn([""], np.zeros(count, np.int64))
+    fields = [texts[name] for name in names]
     if len(fields) == 1:
         return fields[0]
-    combinations, index = factorize(list(zip(*(at.tolist() for _, at in fields), strict=True)))
-    return [
-        _join(given.key, [texts[at] for (texts, _), at in zip(fields, places, strict=True)])
-        for places in combinations
-    ], index
+    rows, index = factorize(list(zip(*(field.tolist() for field in fields), strict=True)))
+    return TextColumn([_join(names, row) for row in rows], index)
 
 
 def _join(names: Sequence[str], texts: Sequence[str]) -> str:

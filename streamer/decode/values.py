@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from streamer.decode.results import TextColumn
+
 Cell = Any
 """A field's value: a number, text, boolean or None, or one of Avro's logical types."""
 Record = dict[str, Cell]
@@ -40,6 +42,14 @@ def to_number(cell: Cell) -> float:
         return _BOOLEANS.get(cell.strip().lower(), math.nan) if isinstance(cell, str) else math.nan
 
 
+def to_numbers(cells: Sequence[Cell]) -> NDArray[np.float64]:
+    """`to_number` of each cell."""
+    try:
+        return np.fromiter(cells, np.float64, len(cells))  # None is NaN
+    except (TypeError, ValueError, OverflowError):
+        return np.fromiter(map(to_number, cells), np.float64, len(cells))
+
+
 def is_blank(cell: Cell) -> bool:
     """Whether the cell is one of the ways to write "no value"."""
     if isinstance(cell, str):
@@ -60,7 +70,7 @@ def to_text(cell: Cell) -> str:
             return unicodedata.normalize("NFC", text.replace("\N{NO-BREAK SPACE}", " "))
         if text.lower() in _BOOLEANS:
             return text.lower()
-        return whole[1] if (whole := _WHOLE.fullmatch(text)) else text
+        return whole[1] if "." in text and (whole := _WHOLE.fullmatch(text)) else text
     if is_blank(cell):
         return ""
     if isinstance(cell, bytes):
@@ -101,10 +111,11 @@ def factorize(cells: Sequence[_T]) -> tuple[list[_T], NDArray[np.int64]]:
     return list(places), np.fromiter(map(places.__getitem__, cells), np.int64, len(cells))
 
 
-def distinct_texts(cells: Sequence[Cell]) -> tuple[list[str], NDArray[np.int64]]:
+def distinct_texts(cells: Sequence[Cell]) -> TextColumn:
     """`factorize` of the cells' texts, with each distinct cell converted only once."""
     distinct, index = factorize(cells)
     if not all(isinstance(cell, str) for cell in distinct) and bool in set(map(type, cells)):
-        return factorize(list(map(to_text, cells)))  # as dictionary keys, True and 1 are one
+        # As dictionary keys, True and 1 are the same.
+        return TextColumn(*factorize(list(map(to_text, cells))))
     texts, merged = factorize(list(map(to_text, distinct)))
-    return texts, merged[index]
+    return TextColumn(texts, merged[index])

@@ -16,6 +16,7 @@ from streamer.events import Event, KafkaSource
 from streamer.export.ledger import Alert
 from streamer.settings import Settings
 from streamer.settings.export import PLACEHOLDER
+from streamer.settings.input import table_for
 
 NAMES = {"novelty": "StreamerIncident", "drift": "StreamerDrift", "silence": "StreamerSilence"}
 _LEAD_IN = 3600.0
@@ -55,7 +56,7 @@ def _link(alert: Alert, labels: dict[str, str], template: str | None) -> str:
 
 def _annotations(event: Event, link: str, settings: Settings) -> dict[str, str]:
     def unit(feature: str) -> str:
-        return getattr(settings.features.get(feature), "unit", None) or ""  # SHIM
+        return (table.unit or "") if (table := table_for(settings.features, feature)) else ""
 
     where = ["--brokers", settings.kafka.brokers, "--group", settings.kafka.group]
     inspect = [*where, "--", event.key] if event.key.startswith("-") else [event.key, *where]

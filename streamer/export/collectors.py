@@ -13,11 +13,11 @@ from prometheus_client.core import GaugeMetricFamily, HistogramMetricFamily, Met
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from streamer.decode.names import matches
 from streamer.engine import StreamStatus
 from streamer.events import Kind
 from streamer.export.status import Statuses, count_states, incidents_of, open_incidents
 from streamer.settings import Settings
+from streamer.settings.input import matches
 
 Reading = tuple[str, float | str | None, float | str | None]
 """A feature's name, with its observed and expected value in a stream's latest record."""

@@ -1,45 +1,69 @@
 """Settings that say how messages become records, and which fields become features."""
 
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo
 
-from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_validator
+from pydantic import Field, SecretStr, field_validator, model_validator
 
 from streamer.settings.section import Section
+from streamer.settings.stages import Conditions, GatherSettings, PivotSettings, Texts
 
 MAX_FEATURES = 2048
 MESSAGE_KEY = "@key"
 """The name by which `input.key` and `input.filter` refer to the Kafka message key."""
 
 
-def _to_texts(value: object) -> object:
-    """Let one value stand for a list of one, and a number or boolean for its text."""
-    values = value if isinstance(value, list | tuple) else [value]
-    return [str(one).lower() if isinstance(one, int | float) else one for one in values]
+def matches(text: str, pattern: str) -> bool:
+    """Whether `text` fits `pattern`, in which only `*` is special.
 
-
-Texts = Annotated[tuple[Annotated[str, Field(min_length=1)], ...], BeforeValidator(_to_texts)]
+    >>> matches("Flow [l/s]", "*[l/s]"), matches("flow", "flo?")
+    (True, False)
+    """
+    if "*" not in pattern:
+        return text == pattern
+    return fnmatchcase(text, pattern.replace("[", "[[]").replace("?", "[?]"))
 
 
 class FeatureSettings(Section):
     """How one field is read. The table's name is the field's, and `*` in it matches any text."""
 
-    kind: Literal["number", "counter", "category"] = "number"
-    """A `counter` is read as its rate. In a `category`, rare and unseen values are novel."""
+    kind: Literal["number", "counter", "category", "angle"] = "number"
+    """A `counter` is read as its rate, and an `angle` in degrees. In a `category`, rare and unseen
+    values are novel."""
     log: bool = False
     """Compare on a logarithmic scale, for values that span orders of magnitude."""
     fill: float | None = Field(None, allow_inf_nan=False)
     """Stands in for a missing value. By default the stream's last value does."""
     min_deviation: float = Field(0.0, ge=0, allow_inf_nan=False)
     """The least departure worth an alert, in the feature's own units."""
+    direction: Literal["up", "down", "both"] = "both"
+    """The departures that matter."""
+    missing: Texts = ()
+    """Values that mean "no reading" in this field, beside those of `input.missing`."""
+    unit: str | None = Field(None, min_length=1, max_length=32)
+    """Shown after the feature's values in alerts."""
 
     @model_validator(mode="after")
-    def _category_has_no_scale(self) -> Self:
+    def _suits_its_kind(self) -> Self:
         if self.kind == "category" and (self.log or self.fill is not None or self.min_deviation):
             raise ValueError("log, fill and min_deviation do not apply to a category")
+        if self.kind in ("category", "angle") and self.direction != "both":
+            raise ValueError("direction does not apply to a category or an angle")
+        if self.kind == "angle" and self.log:
+            raise ValueError("log does not apply to an angle")
         return self
+
+
+def table_for(tables: Mapping[str, FeatureSettings], name: str) -> FeatureSettings | None:
+    """The field's own `[features]` table, or else the last one whose pattern fits."""
+    if name in tables:
+        return tables[name]
+    fitting = [table for pattern, table in tables.items() if matches(name, pattern)]
+    return fitting[-1] if fitting else None
 
 
 class RegistrySettings(Section):
@@ -73,18 +97,30 @@ class InputSettings(Section):
     """The encoding of message values."""
     key: Texts = ()
     """The fields that name a record's stream; `@key` is the Kafka message key."""
-    time: str | None = Field(None, min_length=1)
-    """The field that holds a record's time. By default, the Kafka timestamp."""
+    time: (
+        Annotated[str, Field(min_length=1)]
+        | Annotated[Texts, Field(min_length=1, max_length=2)]
+        | None
+    ) = None
+    """The field that holds a record's time, or a date's and a clock's. By default, the Kafka
+    timestamp."""
     time_format: str | None = Field(None, pattern=r"%|^(s|ms|us|ns|spreadsheet)$")
     """A `strptime` pattern, or `s`, `ms`, `us`, `ns` or `spreadsheet`. By default, ISO or epoch."""
     timezone: str = "UTC"
     """The IANA zone of times without an offset, and of the calendar."""
     features: Texts = Field((), max_length=MAX_FEATURES)
-    """The fields to learn from. By default, the numeric fields of the first records."""
+    """The fields to learn from. By default, every field that measures something."""
     ignore: Texts = ()
     """Fields that are never features; `*` matches any text."""
-    filter: dict[str, Texts] = Field(default_factory=dict)
-    """Keeps the records whose fields have one of these values; `*` matches any text."""
+    filter: Conditions = Field(default_factory=dict)
+    """Keeps the records in which each of these fields has one of its values. A value may be a
+    pattern with `*`, an address range, `private`, or a range of numbers such as `1..1023`."""
+    exclude: Conditions = Field(default_factory=dict)
+    """Drops the records in which any of these fields has one of its values."""
+    missing: Texts = ()
+    """Values that mean "no reading" in any feature, such as `-200`."""
+    context: Texts = Field((), max_length=16)
+    """Fields whose commonest values among an incident's records are added to its events."""
     skip_empty: bool = False
     """Count a record with a value for none of the features as filtered, not as a dead letter."""
     records: str | None = Field(None, min_length=1)
@@ -95,6 +131,26 @@ class InputSettings(Section):
     """A CSV file's decimal mark, needed only where a number such as 1,234 leaves it open."""
     registry: RegistrySettings = RegistrySettings()
     """Where Avro schemas come from."""
+    pivot: PivotSettings = PivotSettings()
+    """For input in which a record holds one reading, or only some."""
+    gather: GatherSettings = GatherSettings()
+    """For logs, whose records mean more by the minute than one by one."""
+
+    @property
+    def time_fields(self) -> tuple[str, ...]:
+        """`time` as names: none, one, or two whose values are joined by a space."""
+        return (self.time,) if isinstance(self.time, str) else self.time or ()
+
+    @property
+    def text_fields(self) -> tuple[str, ...]:
+        """The fields, categories aside, whose values are names even if they look like numbers."""
+        routing = (*self.key, *self.filter, *self.exclude)
+        return (*routing, *self.context, *self.pivot.name, *self.gather.text_fields)
+
+    @property
+    def staged(self) -> bool:
+        """Whether a stage joins several records into each vector."""
+        return self.pivot.enabled or bool(self.gather.features)
 
     @property
     def column_names(self) -> tuple[str, ...]:
@@ -123,6 +179,8 @@ class InputSettings(Section):
             raise ValueError("float32 needs input.columns: the names, or the number, of its values")
         if self.format == "avro" and not self.registry.url:
             raise ValueError("avro needs input.registry.url")
+        if self.pivot.enabled and self.gather.features:
+            raise ValueError("set either input.pivot or input.gather")
         for setting, names in (("features", self.features), ("columns", self.column_names)):
             if len(set(names)) < len(names):
                 twice = next(name for name in names if names.count(name) > 1)

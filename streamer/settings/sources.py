@@ -88,6 +88,8 @@ def _parse(text: str, kinds: list[Any]) -> object:
     """Lists and tables are parsed here; pydantic reads numbers and booleans from text."""
     takes_list = any(get_origin(kind) in (list, tuple) for kind in kinds)
     takes_table = any(get_origin(kind) is dict or is_section(kind) for kind in kinds)
+    if str in kinds and not re.fullmatch(r"""\s*\[\s*["'].*\]\s*""", text, re.S):
+        return text  # one name may hold commas and brackets
     if (takes_list and re.fullmatch(r"\s*\[.*\]\s*", text, re.S)) or takes_table:
         return tomllib.loads(f"value = {text}")["value"]
     if takes_list and not (int in kinds and text.isdecimal()):

@@ -36,11 +36,9 @@ def test_state_that_does_not_fit_is_kept_until_told_to_discard_it(broker, start)
     first = learned(broker, start)
     topic, stored = first.topic, broker.read(first.state_topic)
 
-    message = last_words(start(topic, settings={"input.ignore": "heat"}))
-    assert "features have changed" in message
-    assert "heat" in message
+    message = last_words(start(topic, settings={"input.key": "site"}))
+    assert "input.key" in message
     assert "daemon.on_bad_state=discard" in message
-    assert "input.key" in last_words(start(topic, settings={"input.key": "site"}))
     move_group(broker, first, 10)
     assert "moved back to 10" in last_words(start(topic))
     assert broker.read(first.state_topic) == stored

@@ -2,7 +2,7 @@
 
 import pytest
 
-from streamer.decode import Decoder, changed_features
+from streamer.decode import Decoder
 from streamer.records import Feature
 from tests.support.decoding import decode, messages, readings, said, settings
 
@@ -102,33 +102,11 @@ def test_with_nothing_to_learn_from_records_are_rejected_until_there_is():
     assert len(said(result, "left_out")) == 1
 
 
-def test_stored_features_are_bound_by_name_whatever_comes_first():
-    result = decode([{"new": 1, "heat": 2}], features=[Feature("flow"), Feature("heat")])
-    assert result.records == [{"flow": None, "heat": 2}]
-
-
-@pytest.mark.parametrize(
-    ("given", "change"),
-    [
-        (settings(), None),
-        (settings(features=["heat", "flow"]), None),
-        (settings(ignore="other"), None),
-        (settings(ignore="heat"), "removed 'heat'"),
-        (settings(key="heat"), "removed 'heat'"),
-        (settings(features=["flow", "x"]), "added 'x'; removed 'heat'"),
-        (settings({"x": {"kind": "category"}}), "added 'x'"),
-        (settings({"fl*": {"log": True}}), "log of 'flow' was False and is True"),
-    ],
-)
-def test_a_change_to_stored_features_is_named(given, change):
-    assert changed_features(given, [Feature("flow"), Feature("heat")]) == change
-
-
 @pytest.mark.parametrize("size", [1, 50, 5000])
 def test_a_field_that_appears_or_vanishes_is_reported_once(size):
     later = [{"flow": 1.5, "noise": 2}] * 1100
     result = decode(ROWS + later, size=size)
-    assert said(result, "appeared") == ["new at offset 60, and not learned from: 'noise'"]
+    assert said(result, "appeared") == ["new, and watched once it has a history: 'noise'"]
     assert [notice[:24] for notice in said(result, "vanished")] == ["'heat' has had no value "]
     assert len(result.records) == 1160
 

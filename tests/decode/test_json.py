@@ -79,7 +79,7 @@ def test_an_odd_value_is_read_or_missing_and_its_row_stays(text, value):
         (b'{"flow": 1', "malformed"),
         (b'{"flow": 1} trailing', "malformed"),
         (b"{}", "no_values"),
-        (b'{"flow": null, "other": 1}', "no_values"),
+        (b'{"flow": null, "other": "on"}', "no_values"),
         (b'{"flow": 1%s}' % (b" " * limits.MESSAGE_BYTES), "too_large"),
         (b"[" * 100_000, "too_deep"),
         (b'{"a":' * (limits.DEPTH + 1) + b"1" + b"}" * (limits.DEPTH + 1), "too_deep"),

@@ -5,7 +5,7 @@ import io
 import json
 
 import pytest
-from hypothesis import HealthCheck, given
+from hypothesis import given
 from hypothesis import settings as configure
 from hypothesis import strategies as st
 
@@ -23,16 +23,10 @@ from tests.support.decoding import (
     decode,
     read,
     readings,
+    seeded,
     settings,
 )
 
-seeded = configure(
-    max_examples=60,
-    derandomize=True,
-    deadline=None,
-    database=None,
-    suppress_health_check=list(HealthCheck),
-)
 ROWS = readings(24)
 SCHEMA = avro_schema(["flow", "heat"])
 WRITERS = {

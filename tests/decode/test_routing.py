@@ -2,8 +2,8 @@
 
 import pytest
 
-from streamer.decode import limits
-from tests.support.decoding import KAFKA_TIME, decode, readings, said, settings
+from streamer.decode import Decoder, limits
+from tests.support.decoding import KAFKA_TIME, decode, messages, readings, said, settings
 
 ROWS = readings()
 MOMENT = 1_700_000_000.25
@@ -91,3 +91,34 @@ def test_each_stray_time_is_counted_but_not_jitter_or_a_pause(size):
     assert (result.times, result.out_of_order) == (times, 2)
     [message] = said(result, "out_of_order")
     assert "at offset 20" in message
+
+
+@pytest.mark.parametrize(
+    ("values", "kept"),
+    [
+        ("10.0.0.0/8", ["10.1.2.3", "::ffff:10.0.0.1"]),
+        (["2001:db8::/32", "8.8.*"], ["8.8.8.8", "2001:db8::1"]),
+        ("private", ["10.1.2.3", "::ffff:10.0.0.1", "192.168.0.9", "2001:db8::1"]),
+        ("1..1023", ["22"]),
+    ],
+)
+def test_a_filter_keeps_just_what_the_same_exclusion_drops(values, kept):
+    texts = ["10.1.2.3", "::ffff:10.0.0.1", "192.168.0.9", "8.8.8.8", "2001:db8::1", "22", "8080"]
+    rows = [{"a": text, "x": 1} for text in texts]
+    assert decode(rows, settings(key="a", filter={"a": values})).keys == kept
+    rest = decode(rows, settings(key="a", exclude={"a": values}))
+    assert (rest.keys, rest.filtered) == ([one for one in texts if one not in kept], len(kept))
+
+
+def test_a_range_that_is_none_is_refused():
+    with pytest.raises(ValueError, match=r"10\.0\.0\.0/33"):
+        settings(filter={"a": "10.0.0.0/33"})
+
+
+def test_context_is_the_bounded_text_of_each_kept_record():
+    rows = [{"to": "a" * 500, "port": 80.0, "x": 1}, {"to": "b"}, {"to": "c", "x": 2}]
+    decoder = Decoder(settings(context=["to", "port"], features="x"))
+    assert list(decoder.decode(messages(rows)).batch.context) == [
+        {"to": {"a" * limits.CONTEXT_LENGTH: 1}, "port": {"80": 1}},
+        {"to": {"c": 1}},
+    ]

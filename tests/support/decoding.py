@@ -7,12 +7,21 @@ from types import SimpleNamespace
 
 import numpy as np
 from fastavro import parse_schema, schemaless_writer
+from hypothesis import HealthCheck
+from hypothesis import settings as configure
 
 from streamer.decode import Decoder, read_file
 from streamer.records import Messages
 from streamer.settings import Settings
 
 KAFKA_TIME = 1_800_000_000
+seeded = configure(
+    max_examples=60,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
 
 
 def settings(tables=None, warmup=16, **input_settings):
@@ -82,9 +91,10 @@ def gather(parts, features):
         return [None if value != value else value for value in array.tolist()]
 
     def record(batch, row):
-        return {
+        return dict.fromkeys(names) | {
             feature.name: batch.texts.get(value) if feature.kind == "category" else value
-            for feature, value in zip(features, plain(row), strict=True)
+            for feature, value in zip(batch.features, plain(row), strict=True)
+            if value is not None
         }
 
     rejected = [one for part in parts for one in part.rejected]

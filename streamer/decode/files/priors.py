@@ -3,13 +3,11 @@
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-import numpy as np
-
+from streamer.decode.assemble import join_batches
 from streamer.decode.files import checks
 from streamer.decode.files.read import Reading
 from streamer.decode.files.source import open_source
 from streamer.decode.results import Decoded
-from streamer.decode.values import factorize
 from streamer.records import Batch, Feature, Priors
 from streamer.settings import Settings
 
@@ -33,7 +31,7 @@ def _read(
     path: Path, settings: Settings, features: Sequence[Feature] | None, label: str | None
 ) -> tuple[tuple[Feature, ...] | None, Batch]:
     _, features, decoded = read_prior(path, settings, features, label)
-    return features, _concatenate([one.batch for one in decoded if one.batch])
+    return features, join_batches([one.batch for one in decoded if one.batch])
 
 
 def read_prior(
@@ -57,17 +55,3 @@ def _within(settings: Settings, fields: Collection[str]) -> Settings:
         "filter": {name: values for name, values in given.filter.items() if name in fields},
     }
     return settings.model_copy(update={"input": given.model_copy(update=changes)})
-
-
-def _concatenate(batches: Sequence[Batch]) -> Batch:
-    keys, key_index = factorize([one.keys[i] for one in batches for i in one.key_index.tolist()])
-    return Batch(
-        np.concatenate([batch.values for batch in batches]),
-        np.concatenate([batch.times for batch in batches]),
-        np.concatenate([batch.offsets for batch in batches]),
-        np.concatenate([batch.items for batch in batches]),
-        key_index,
-        keys,
-        {code: text for batch in batches for code, text in batch.texts.items()},
-        batches[-1].features,
-    )

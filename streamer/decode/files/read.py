@@ -102,13 +102,18 @@ class Reading(Format):
         self._decoder = Decoder(settings, features, reader=self, label=label)
         self._first_rows = (0,) * skipped
         self._rows = self._bytes = 0
+        self._filters = routing.filter_names(settings.input)
         self._usable = False
+        self._left_out: list[str] = []
         self._first_rejected: Rejected | None = None
         self.notices = checks.layout_notices(source)
         """Those that go out with the next chunk."""
 
     def prepare(self, values: Sequence[bytes | None]) -> None:
         self._source.reader.prepare(values)
+
+    def forget(self) -> None:
+        self._source.reader.forget()
 
     def parse(self, value: bytes) -> list[Record | Unusable]:
         return self._source.reader.parse(value)
@@ -145,8 +150,7 @@ class Reading(Format):
 
     def _chunk(self, decoded: Decoded) -> Chunk:
         left_out = [notice.message for notice in decoded.notices if notice.kind == "left_out"]
-        if left_out and self._decoder.features is None:
-            raise StreamerError("there is no field to learn from; " + "; ".join(left_out))
+        self._left_out = self._left_out or left_out
         self._usable = self._usable or decoded.batch is not None
         self._first_rejected = self._first_rejected or next(iter(decoded.rejected), None)
         notices: list[Notice] = self.notices + decoded.notices
@@ -155,8 +159,10 @@ class Reading(Format):
         return Chunk(decoded, self._decoder.features, self._rows, self._bytes, self._first_rows)
 
     def _why_nothing(self) -> str:
+        if self._left_out and self._decoder.features is None:
+            return "there is no field to learn from; " + "; ".join(self._left_out)
         if (rejected := self._first_rejected) is None:
-            return "no row passes input.filter"
+            return f"no row passes {self._filters}"
         if rejected.reason != "no_values":
             return f"no row can be used; in row {rejected.offset}, {rejected.detail}"
         fields = checks.field_names(checks.first_records(self._first))

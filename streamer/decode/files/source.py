@@ -95,7 +95,7 @@ def _rows(
     if label in layout.repeated:  # its copy would be learned from
         raise StreamerError(f"several columns are called {listing([label])}: rename all but one")
     categories = [name for name in layout.names if describe(settings, name).kind == "category"]
-    return TableFormat(layout, verbatim={*given.key, *given.filter, *categories}), rows
+    return TableFormat(layout, verbatim={*given.text_fields, *categories}), rows
 
 
 def _line_format(path: Path, given: InputSettings, start: bytes) -> Format | None:

@@ -21,6 +21,9 @@ class Format(ABC):
     def prepare(self, values: Sequence[bytes | None]) -> None:  # noqa: B027
         """Fetch what `parse` will need for these messages. Only this may raise `Unavailable`."""
 
+    def forget(self) -> None:  # noqa: B027
+        """Let `columns` report every field name as new again, in `Columns.shapes`."""
+
     def records(self, value: bytes | None) -> list[Record | Unusable]:
         """`parse` within the limits. Every message gives at least one entry."""
         if not value:

@@ -41,6 +41,9 @@ class JsonFormat(Format):
             return self._parse_lines(lines)
         return self._records(document)
 
+    def forget(self) -> None:
+        self._shape, self._typed_for = Shape(self._given), None
+
     def _parse_lines(self, lines: list[bytes]) -> list[Record | Unusable]:
         records: list[Record | Unusable] = []
         limits.check_records(len(lines))

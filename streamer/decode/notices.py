@@ -1,0 +1,219 @@
+"""What a user should hear about the input. Nothing here changes a record's fate."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
+from shlex import quote
+
+import numpy as np
+
+from streamer.decode.choice import FirstRecords, has_value, words_of
+from streamer.decode.columns import Columns
+from streamer.decode.features import is_candidate, missing_values
+from streamer.decode.names import listing
+from streamer.decode.results import Decoded, Notice
+from streamer.decode.values import Record, quoted, to_number, to_text
+from streamer.records import Batch, Feature, Messages
+from streamer.settings import Settings
+
+VANISHED_AFTER = 1000
+"""Records in a row without a feature."""
+_MOST_OF_A_KIND = 32
+"""Notices of one kind in the life of a process, for input whose field names never end."""
+_HOUR = 3600
+
+_SENTINELS = [
+    *(sign * (10**digits - 1) for sign in (1, -1) for digits in range(3, 8)),
+    *(-99, -99.9, -999.9, -999.25, -200, -127, -1000, 999.9, 3276.7, -3276.8, 6553.5),
+    *(32767, -32767, -32768, 65535, 2**31 - 1, -(2**31), 2**32 - 1),
+]
+"""What loggers write for "no reading": rows of nines, the ends of integers, and a few habits."""
+_SENTINEL_ROWS = 32
+"""Rows that a batch needs before its extremes are compared with its other values."""
+_VALUE_WORDS = {"value", "val", "v", "reading", "measurement"}
+_SENSOR_WORDS = {
+    *("sensor", "metric", "tag", "name", "signal", "channel", "variable", "parameter", "point"),
+    *("node", "topic", "measurement", "field", "quantity", "type"),
+}
+_PLAIN_NAME = re.compile(r"[\w .@/-]{1,64}")
+
+
+class Observer:
+    """Looks at each batch, and says each thing once in the life of the process."""
+
+    def __init__(self, settings: Settings, place: str) -> None:
+        """`place` is what the user calls an offset."""
+        self._settings, self._place = settings, place
+        self._said: Counter[str] = Counter()
+        self._unreadable: set[str] = set()
+        self._gaps: dict[str, int] = {}
+        self._vanished: set[str] = set()
+        self._sentinels = Sentinels()
+        self._time = np.nan
+
+    def annotate(self, messages: Messages, columns: Columns, decoded: Decoded) -> Decoded:
+        """`decoded`, which came of `messages` by way of `columns`, with what is new in them."""
+        found = decoded.notices + self._not_numbers(messages, columns)
+        steps: list[int] = []
+        if decoded.batch and not self._settings.input.staged:  # stages expect gaps and disorder
+            found += self._gone(decoded.batch) + self._sentinels.notices(decoded.batch)
+            steps = self._steps_back(decoded.batch)
+        if steps and not self._said["out_of_order"]:
+            what = f"the time goes back by over an hour at {self._place} {steps[0]}"
+            found.append(Notice("out_of_order", f"{what}: records are scored as they come"))
+        notices = []
+        for notice in found:
+            self._said[notice.kind] += 1
+            if self._said[notice.kind] <= _MOST_OF_A_KIND:
+                notices.append(notice)
+        return replace(decoded, notices=notices, out_of_order=len(steps))
+
+    def _steps_back(self, batch: Batch) -> list[int]:
+        """The offset of each record that is over an hour older than the dated one before it."""
+        dated = ~np.isnan(batch.times)
+        times = np.concatenate([[self._time], batch.times[dated]])
+        self._time = times[-1]
+        return list(batch.offsets[dated][times[1:] < times[:-1] - _HOUR].tolist())
+
+    def _not_numbers(self, messages: Messages, columns: Columns) -> list[Notice]:
+        found = []
+        for message, name, cell in sorted(columns.unreadable, key=lambda first: first[:2]):
+            said = name in self._unreadable or len(self._unreadable) >= _MOST_OF_A_KIND
+            if not said and has_value(cell, missing_values(self._settings, name)):
+                self._unreadable.add(name)
+                where = f"at {self._place} {messages.offsets[message]}"
+                what = f"{quoted(name)} is {quoted(cell)} {where}, which is no number"
+                found.append(Notice("unreadable", f"{what}: such values count as missing"))
+        return found
+
+    def _gone(self, batch: Batch) -> list[Notice]:
+        if len(self._vanished) >= _MOST_OF_A_KIND:
+            return []
+        missing = np.isnan(batch.values)
+        before, self._gaps, found = self._gaps, {}, []
+        for column in np.flatnonzero(missing.any(axis=0)).tolist():
+            feature = batch.features[column]
+            name, is_filled = feature.name, feature.fill is not None or feature.kind == "category"
+            if is_filled or name in self._vanished:
+                continue
+            present = np.flatnonzero(~missing[:, column])
+            gaps = np.diff(present, prepend=-1 - before.get(name, 0), append=len(batch)) - 1
+            self._gaps[name] = int(gaps[-1])
+            # Rows above a feature's first value are no gap, as it may only then have been taken.
+            if gaps[1 if len(present) and name not in before else 0 :].max() >= VANISHED_AFTER:
+                self._vanished.add(name)
+                what = f"{quoted(name)} has had no value in {VANISHED_AFTER} records in a row"
+                found.append(Notice("vanished", what))
+        return found
+
+
+class Sentinels:
+    """Finds values that probably mean "no reading", and names each once."""
+
+    def __init__(self) -> None:
+        self._unsaid = set(map(float, _SENTINELS))
+
+    def notices(self, batch: Batch) -> list[Notice]:
+        if len(batch) < _SENTINEL_ROWS:
+            return []
+        suspects = defaultdict(list)
+        for extremes in (np.fmin.reduce(batch.values), np.fmax.reduce(batch.values)):
+            for column, value in enumerate(extremes.tolist()):
+                feature = batch.features[column]
+                plain = feature.kind != "category" and not feature.log
+                if value in self._unsaid and plain and _stands_apart(value, batch, column):
+                    suspects[value].append(feature.name)
+        self._unsaid.difference_update(suspects)
+        return [
+            Notice(
+                "advice",
+                f"{value:.12g} lies apart from the other values of {listing(names)}: if it means "
+                f'"no reading", add --set input.missing={value:.12g}',
+            )
+            for value, names in suspects.items()
+        ]
+
+
+def _stands_apart(value: float, batch: Batch, column: int) -> bool:
+    """Whether an extreme comes again and again, with a wide gap between it and the rest."""
+    values = batch.values[:, column]
+    others = values[(values != value) & ~np.isnan(values)]
+    if len(others) < 8 or np.count_nonzero(values == value) < 2:
+        return False
+    low, high = np.percentile(others, [5, 95])
+    return bool(value < 0 <= others.min() or np.abs(others - value).min() > 2 * (high - low))
+
+
+def layout_advice(
+    settings: Settings, first: FirstRecords, features: Sequence[Feature]
+) -> list[Notice]:
+    """Name the settings for input whose first records look like parts of vectors."""
+    if settings.input.staged:
+        return []
+    names = [feature.name for feature in features if feature.kind != "category"]
+    advice = _single_readings(settings, first, names) or _partial_records(first, names)
+    return [Notice("advice", advice)] if advice else []
+
+
+def _single_readings(settings: Settings, first: FirstRecords, features: list[str]) -> str | None:
+    """Advice if one column holds many series, which a text field tells apart."""
+    named = [name for name in features if words_of(name)[-1] in _VALUE_WORDS]
+    if len(features) > 3 or len(candidates := named or features) != 1:
+        return None
+    value, records = candidates[0], [record for _, record in first.records]
+    splits = {}
+    for name in first.fields:
+        if name in features or not is_candidate(settings, name):
+            continue
+        series = _series(records, name, value)
+        hinted = bool(_SENSOR_WORDS.intersection(words_of(name)))
+        repeats = 2 * len(series) <= len(records)
+        if len(series) > 1 and (repeats or (hinted and named)):
+            splits[name] = (_explained(series) if repeats else 1.0, hinted, len(series))
+    likely = [name for name, (share, hinted, _) in splits.items() if share > 0.8 or hinted]
+    if not likely:
+        return None
+    sensor = max(likely, key=lambda name: (splits[name][0] > 0.8, splits[name][1], splits[name][0]))
+    if not all(map(_PLAIN_NAME.fullmatch, (sensor, value))):
+        return None
+    flags = f"--set input.pivot.name={quote(sensor)} --set input.pivot.value={quote(value)}"
+    devices = [name for name in splits if name != sensor and not settings.input.key]
+    hint = f", and --key for the field that names the device ({listing(devices)})" * bool(devices)
+    return (
+        f"{quoted(value)} seems to hold a series for each {quoted(sensor)}, which are learned as "
+        f"one: to make each a feature, add {flags}{hint}; "
+        f"for a stream of each, --key {quote(sensor)}"
+    )
+
+
+def _series(records: Sequence[Record], name: str, value: str) -> list[list[float]]:
+    series = defaultdict(list)
+    for record in records:
+        if (text := to_text(record.get(name))) and abs(
+            number := to_number(record.get(value))
+        ) < 1e99:
+            series[text].append(number)
+    return list(series.values())
+
+
+def _explained(series: list[list[float]]) -> float:
+    """The share of the variance that lies between the series and not within them."""
+    values = np.concatenate(series)
+    within = sum(np.var(one) * len(one) for one in series) / max(len(values) - len(series), 1)
+    return float(1 - within / total) if (total := values.var(ddof=1)) else 0.0
+
+
+def _partial_records(first: FirstRecords, features: list[str]) -> str | None:
+    """Advice if a key's successive records mostly have no feature in common."""
+    by_key = defaultdict(list)
+    for key, record in first.records:
+        by_key[key].append({name for name in features if has_value(record.get(name), ())})
+    apart = [a.isdisjoint(b) for sets in by_key.values() for a, b in pairwise(sets) if a and b]
+    if len(apart) < 8 or 3 * sum(apart) < len(apart):
+        return None
+    return (
+        "each record holds only some of the features, so they cannot be compared with each other: "
+        "to join them by their times, add --set input.pivot.join=true"
+    )
