@@ -1,9 +1,12 @@
-"""An incident in words, for a person who has just been woken."""
+"""Incidents, numbers and times in words, as alerts, `streamer inspect` and the demo give them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
 
-from streamer.events import Contribution, Event, KafkaSource
+from streamer.events import Contribution, Event, KafkaSource, Kind
 from streamer.logs import printable
+from streamer.settings import Settings
+from streamer.settings.input import table_for
 
 Units = Callable[[str], str]
 """From a feature's name to its unit, or to "" if it has none."""
@@ -15,26 +18,33 @@ _CONTEXT_FIELDS, _CONTEXT_VALUES = 8, 3
 _TIME_UNITS = (("days", 86400), ("hours", 3600), ("minutes", 60), ("seconds", 1))
 
 
+def units_of(settings: Settings) -> Units:
+    def unit(feature: str) -> str:
+        return (table.unit or "") if (table := table_for(settings.features, feature)) else ""
+
+    return unit
+
+
 def summary(event: Event, units: Units) -> str:
     """One sentence that says where it is, and what is wrong."""
     stream = event.key or (event.source.topic if isinstance(event.source, KafkaSource) else "")
-    return f"{shorten(stream)}: {finding(event, units)}."
+    return f"{shorten(stream)}: {finding(event.kind, event.features, units)}."
 
 
-def finding(event: Event, units: Units) -> str:
+def finding(kind: Kind, features: Sequence[Contribution], units: Units) -> str:
     """What is wrong, told by the main feature."""
-    if not event.features:
+    if not features:
         return "the records are unlike those seen before"
-    main = event.features[0]
+    main = features[0]
     name, unit = shorten(main.name), units(main.name)
     observed, expected = main.observed, main.expected
-    if event.kind == "silence":
+    if kind == "silence":
         return _silence(main)
     if isinstance(observed, str) or isinstance(expected, str) or expected is None:
         usual = "" if expected is None else f", where {_show(expected, unit)} is usual"
         return f"{name} is {_show(observed, unit)}{usual}"
     now, before = (f"{text} {unit}".rstrip() for text in told_apart(observed, expected))
-    if event.kind == "drift":
+    if kind == "drift":
         return f"{name} has drifted to {now}, from {before}"
     if observed == expected:
         return f"{name} is {now}, a usual value, but has not moved as it usually does"
@@ -85,12 +95,19 @@ def told_apart(first: float, second: float, digits: int = 3) -> tuple[str, str]:
     >>> told_apart(0.8213, 0.30011), told_apart(52.52031, 52.52), told_apart(166951.0, 12.0)
     (('0.821', '0.3'), ('52.5203', '52.52'), ('166,951', '12'))
     """
-    gap = abs(first - second)
-    while digits < 17 and any(abs(float(f"{x:.{digits}g}") - x) > gap / 8 for x in (first, second)):
-        if not gap:
-            break
-        digits += 1
+    digits = digits_apart(first, second, digits)
     return number(first, digits), number(second, digits)
+
+
+def digits_apart(first: float, second: float, least: int) -> int:
+    """The significant digits with which rounding moves neither by over an eighth of their gap."""
+    if first == second:
+        return max(least, 6)
+    room = abs(first - second) / 8
+    for digits in range(least, 17):
+        if all(abs(float(f"{value:.{digits}g}") - value) <= room for value in (first, second)):
+            return digits
+    return 17
 
 
 def number(value: float, digits: int = 6) -> str:
@@ -105,8 +122,23 @@ def duration(seconds: float) -> str:
     ('0.25 seconds', '90 seconds', '2.5 hours', '3.5 days')
     """
     name, size = next((unit for unit in _TIME_UNITS if seconds >= 2 * unit[1]), _TIME_UNITS[-1])
-    count = number(seconds / size, 2)
-    return f"{count} {name.removesuffix('s') if count == '1' else name}"
+    amount = number(seconds / size, 2)
+    return f"{amount} {name.removesuffix('s') if amount == '1' else name}"
+
+
+def moment(seconds: float) -> str:
+    """
+    >>> moment(1_800_000_000.5)
+    '2027-01-15 08:00:00 UTC'
+    """
+    try:
+        return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M:%S} UTC"
+    except (ValueError, OverflowError, OSError):
+        return f"{seconds:g} seconds after 1970"
+
+
+def count(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
 
 
 def shorten(text: str) -> str:

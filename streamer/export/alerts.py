@@ -16,7 +16,6 @@ from streamer.events import Event, KafkaSource
 from streamer.export.ledger import Alert
 from streamer.settings import Settings
 from streamer.settings.export import PLACEHOLDER
-from streamer.settings.input import table_for
 
 NAMES = {"novelty": "StreamerIncident", "drift": "StreamerDrift", "silence": "StreamerSilence"}
 _LEAD_IN = 3600.0
@@ -33,7 +32,7 @@ def _alert(alert: Alert, settings: Settings) -> dict[str, object]:
     return {
         "labels": labels,
         "annotations": _annotations(alert.event, link, settings),
-        "startsAt": datetime.fromtimestamp(alert.starts, UTC),
+        "startsAt": datetime.fromtimestamp(alert.announced or alert.starts, UTC),
         "endsAt": datetime.fromtimestamp(alert.ends, UTC),
     } | ({"generatorURL": link} if link else {})
 
@@ -55,9 +54,7 @@ def _link(alert: Alert, labels: dict[str, str], template: str | None) -> str:
 
 
 def _annotations(event: Event, link: str, settings: Settings) -> dict[str, str]:
-    def unit(feature: str) -> str:
-        return (table.unit or "") if (table := table_for(settings.features, feature)) else ""
-
+    unit = wording.units_of(settings)
     where = ["--brokers", settings.kafka.brokers, "--group", settings.kafka.group]
     inspect = [*where, "--", event.key] if event.key.startswith("-") else [event.key, *where]
     annotations = {

@@ -3,6 +3,10 @@
 Alertmanager forgets an alert that is not sent again, and notifies nobody of one that resolves
 before its `group_wait` is over. So an open incident is resent, and a resolved one is held firing
 until `min_firing` after this instance first accepted it, however late that was.
+
+Alertmanager also skips `group_wait` for an alert that started earlier than that, so the first of
+many keys would page alone. So until `min_firing` has passed, an alert starts when it was first
+sent. After that it gets its incident's start, of which Alertmanager keeps the earlier.
 """
 
 import math
@@ -17,12 +21,16 @@ MAX_RESOLVED = 10_000
 """Resolved incidents kept for an instance that does not answer. Past it, the oldest go."""
 RESENDS_TO_EXPIRY = 4
 """As in Prometheus: an alert outlives three lost resends."""
+_LONG_AGO = 86400.0
+"""Seconds. An incident older than this shows its own start at once, as its age is the news."""
 
 
 class Alert(NamedTuple):
     event: Event
     starts: float
     ends: float
+    announced: float | None = None
+    """Stands in for `starts` while the alert may be waiting for others of its group."""
 
 
 @dataclass(slots=True)
@@ -73,12 +81,12 @@ class Ledger:
     def due(self, now: float) -> list[Alert]:
         self._forget(now)
         alerts = [
-            Alert(entry.event, entry.starts, now + self._lifetime)
+            self._alert(entry, now + self._lifetime, now)
             for entry in self._open.values()
             if entry.owned and entry.due <= now
         ]
         return alerts + [
-            Alert(entry.event, entry.starts, self._end(entry, now))
+            self._alert(entry, self._end(entry, now), now)
             for entry in self._resolved.values()
             if entry.due <= now
         ]
@@ -93,6 +101,11 @@ class Ledger:
                 entry.fired = now
             if entry.event is alert.event:  # or else a later event came meanwhile, and is due
                 entry.due = min(now + self._resend, alert.ends if alert.ends > now else math.inf)
+
+    def _alert(self, entry: _Entry, ends: float, now: float) -> Alert:
+        fired = now if entry.fired is None else entry.fired
+        is_new = now < fired + self._min_firing and fired - entry.starts < _LONG_AGO
+        return Alert(entry.event, entry.starts, ends, fired if is_new else None)
 
     def _end(self, resolved: _Entry, now: float) -> float:
         fired = now if resolved.fired is None else resolved.fired

@@ -72,6 +72,16 @@ def test_restored_incident_fires_from_its_own_start(ledger):
     assert [(alert.starts, alert.ends) for alert in ledger.due(T)] == [(T - 500, T + 240)]
 
 
+def test_new_alert_seems_to_start_when_it_is_first_sent_so_that_its_group_waits(ledger):
+    ledger.sync([(event(), T - 500), (event(incident="months ago"), T - 1e7)], T)
+    announced = {}
+    for second in (0, 60, 120):
+        alerts = ledger.due(T + second)
+        ledger.sent(alerts, T + second)
+        announced[second] = [alert.announced for alert in alerts]
+    assert announced == {0: [T, None], 60: [T, None], 120: [None, None]}
+
+
 def test_stale_status_does_not_reopen_a_resolved_incident(ledger):
     ledger.publish([event(), event("resolved")], T)
     deliver(ledger, 0, 100)

@@ -73,7 +73,7 @@ def _running(program, folder, config, *flags):
 
 
 @contextlib.contextmanager
-def prometheus(folder, target, rule_files=()):
+def prometheus(folder, target, rule_files=(), alertmanager=None):
     """Scrapes the URL `target` as the job `streamer`. Yields a function that reads its API."""
     program = require("prometheus", "Debian's prometheus")
     job = {"job_name": "streamer", "static_configs": [{"targets": [target.partition("//")[2]]}]}
@@ -82,6 +82,9 @@ def prometheus(folder, target, rule_files=()):
         "rule_files": [str(file) for file in rule_files],
         "scrape_configs": [job],
     }
+    if alertmanager:
+        instances = [{"static_configs": [{"targets": [alertmanager.partition("//")[2]]}]}]
+        config["alerting"] = {"alertmanagers": instances}
     with _running(program, folder / "prometheus", config, "--storage.tsdb.path=data") as url:
 
         def api(route, **parameters):
@@ -101,22 +104,28 @@ class Alerts:
     def firing(self):
         return json.loads(get(f"{self.url}/api/v2/alerts")[1])
 
+    def notifications(self):
+        return [body for _, _, body in self._posts]
+
     def notified(self):
-        return [alert for _, _, body in self._posts for alert in body["alerts"]]
+        return [alert for body in self.notifications() for alert in body["alerts"]]
 
     def history(self, incident):
         return [a["status"] for a in self.notified() if a["labels"]["incident"] == incident]
 
 
 @contextlib.contextmanager
-def alertmanager(folder):
-    """A single instance with a group for each incident, and a `group_wait` of 200 ms."""
+def alertmanager(folder, route=None):
+    """A single instance. Without `route`, each incident has a group that waits for 200 ms."""
     program = require("prometheus-alertmanager", "Debian's prometheus-alertmanager")
     with receiver() as (webhook, posts):
         timing = {"group_wait": "200ms", "group_interval": "200ms"}
         config = {
-            "route": {"receiver": "test", "group_by": ["incident"], **timing},
-            "receivers": [{"name": "test", "webhook_configs": [{"url": webhook}]}],
+            "route": route or {"receiver": "default", "group_by": ["incident"], **timing},
+            "receivers": [
+                {"name": "default", "webhook_configs": [{"url": webhook}]},
+                {"name": "nobody"},
+            ],
         }
         flags = "--storage.path=data", "--cluster.listen-address="
         with _running(program, folder / "alertmanager", config, *flags) as url:
