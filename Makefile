@@ -9,13 +9,12 @@ install: .venv/installed
 
 install-dev: install .venv/installed-dev
 
-install-bench: install-dev
-	$(INSTALL) '.[bench]'
+install-bench: install-dev .venv/installed-bench
 
 demo: install
 	$(BIN)/streamer demo
 
-test: install-dev
+test: install-bench
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 lint: install-dev
@@ -38,4 +37,8 @@ $(BIN)/uv:
 
 .venv/installed-dev: .venv/installed
 	$(INSTALL) '.[dev]'
+	@touch $@
+
+.venv/installed-bench: .venv/installed-dev
+	$(INSTALL) '.[bench]'
 	@touch $@

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 def command(sample: int, settings: "Settings") -> None:
     """Validate the settings, reach the brokers, sample the topic and say what would be learned.
 
-    It creates nothing, commits nothing and reads no stored state. The exit code is 1 if
+    It reads the stored state and tries a transaction, but changes nothing. The exit code is 1 if
     `streamer run` with the same settings would fail to start, or could not do its job.
     """
     from streamer.tools.check import check

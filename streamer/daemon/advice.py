@@ -6,15 +6,17 @@ import time
 import numpy as np
 import structlog
 
-from streamer.daemon.context import Context
+from streamer.daemon.shared import Label, Shared
 from streamer.decode import Decoded
 from streamer.engine import Output
 from streamer.export import Statuses
+from streamer.pipeline import Result
 from streamer.records import Batch, Messages
 
 log = structlog.get_logger()
 
 _REPEAT_AFTER = 600.0
+"""Seconds before the same warning is given again."""
 _WARMUPS_PER_TALLY = 4
 """One stream's warm-up is then well under half of the records that are judged together."""
 _SAMPLED_ROWS = 256
@@ -27,19 +29,19 @@ _REMEDIES = {
 
 
 class Advice:
-    def __init__(self, context: Context) -> None:
-        self._context = context
+    def __init__(self, shared: Shared) -> None:
+        self._shared = shared
         self._said_at: dict[str, float] = {}
-        self._tallies: dict[int, collections.Counter[str]] = {}
-        self._homes: dict[str, tuple[int, bytes | None]] = {}
+        self._tallies: dict[Label, collections.Counter[str]] = {}
+        self._homes: dict[str, tuple[Label, bytes | None]] = {}
         self._split: set[str] = set()
-        self._sampled: set[int] = set()
+        self._sampled: set[Label] = set()
         self._sees_several = True
 
-    def observe(
-        self, partition: int, messages: Messages, decoded: Decoded, output: Output | None
-    ) -> None:
-        for notice in decoded.notices:
+    def observe(self, partition: Label, messages: Messages | None, result: Result) -> None:
+        """`messages` is None for what a stage has let go by the clock."""
+        decoded, outputs = result.decoded, [scored.output for scored in result.scored]
+        for notice in result.notices:
             (log.warning if notice.warning else log.info)(notice.message, partition=partition)
         for rejected in {one.reason: one for one in reversed(decoded.rejected)}.values():
             self._warn(
@@ -50,15 +52,16 @@ class Advice:
                 reason=rejected.reason,
                 detail=rejected.detail,
             )
-        if output and output.shared:
+        if any(output.shared for output in outputs):
             self._warn(
                 "more keys than keys.limit: the others share one model",
                 partition=partition,
-                limit=self._context.settings.keys.limit,
+                limit=self._shared.settings.keys.limit,
             )
-        self._tally(partition, decoded, output)
-        keyed = self._context.settings.input.key and self._context.partitions > 1
-        if keyed and decoded.batch and partition not in self._sampled:
+        self._tally(partition, decoded, outputs)
+        settings, several = self._shared.settings, self._shared.watch.view.partitions > 1
+        keyed = settings.input.key and several and not settings.kafka.rekey
+        if keyed and messages and decoded.batch and partition not in self._sampled:
             self._sampled.add(partition)
             self._sample_keys(partition, messages, decoded.batch)
 
@@ -66,25 +69,26 @@ class Advice:
         """Call now and then. Between two calls, one batch of each partition is sampled."""
         self._sampled.clear()
         self._sees_several = len(statuses) > 1
-        self._context.metrics.split_keys(len(self._split))
+        self._shared.metrics.split_keys(len(self._split))
         if self._split:
             self._warn(
                 "the input is not partitioned by --key, so a key's records are split among "
-                "several models: have the producer send that field as the message key",
-                key=self._context.settings.input.key,
+                "several models: have the producer send that field as the message key, or "
+                "set kafka.rekey=true",
+                key=self._shared.settings.input.key,
                 example=min(self._split),
             )
 
-    def _tally(self, partition: int, decoded: Decoded, output: Output | None) -> None:
+    def _tally(self, partition: Label, decoded: Decoded, outputs: list[Output]) -> None:
         tally = self._tallies.setdefault(partition, collections.Counter())
         tally.update(dead_letter=len(decoded.rejected), filtered=decoded.filtered)
-        if output:
+        for output in outputs:
             warming = int(np.isnan(output.scores).sum())
             tally.update(warming_up=warming, scored=len(output.scores) - warming)
         # A filter is meant to drop most of a mixed topic, but not all of it.
         wanted = tally.total() - tally["filtered"]
         judged = wanted or tally["filtered"]
-        if judged < _WARMUPS_PER_TALLY * self._context.settings.detector.warmup:
+        if judged < _WARMUPS_PER_TALLY * self._shared.settings.detector.warmup:
             return
         if tally["scored"] < judged / 2:
             cause = (
@@ -95,7 +99,7 @@ class Advice:
             )
         tally.clear()
 
-    def _sample_keys(self, partition: int, messages: Messages, batch: Batch) -> None:
+    def _sample_keys(self, partition: Label, messages: Messages, batch: Batch) -> None:
         """A key is split if it turns up in two partitions. A replica that has only one goes by
         the message key, which must be there and always the same."""
         rows = np.flatnonzero(batch.offsets >= messages.offsets[0])[:_SAMPLED_ROWS]

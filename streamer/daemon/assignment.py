@@ -1,8 +1,7 @@
 """The partitions that the group has given this replica, as they come, fail and go."""
 
-import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
@@ -11,163 +10,252 @@ from typing import NamedTuple, Self
 import structlog
 
 from streamer.daemon.advice import Advice
-from streamer.daemon.context import Context
-from streamer.daemon.partition import Partition
-from streamer.daemon.restore import Restored, restore
-from streamer.kafka.client import Interrupted, OutOfRange, heartbeat_interval
+from streamer.daemon.commit import Lease
+from streamer.daemon.partition import STALLED_AFTER, Partition
+from streamer.daemon.restore import Readers, Restored, restore
+from streamer.daemon.shared import Label, Shared
+from streamer.kafka.client import (
+    Generation,
+    Interrupted,
+    Member,
+    OutOfRange,
+    Place,
+    heartbeat_interval,
+)
 
 log = structlog.get_logger()
 
 HANDOVER_TIMEOUT = 15.0
-_INBOX_BYTES = 16 << 20
-"""Shared by all partitions, though each may hold at least `_LEAST_INBOX_BYTES`."""
-_LEAST_INBOX_BYTES = 1 << 20
+"""Seconds for the last commits of partitions that are given up."""
+_BATCH_BYTES = 16 << 20
+"""For the next batches of all partitions, though each may have `_LEAST_BATCH_BYTES`."""
+_LEAST_BATCH_BYTES = 1 << 20
+_HELD_BYTES = 64 << 20
+"""Of messages and output in all partitions, past which nothing is fetched."""
 _RESTORES_AT_ONCE = 4
 
 
 class _Restoring(NamedTuple):
     future: Future[Restored]
-    unwanted: threading.Event
     began: float
+
+
+class _Failing(NamedTuple):
+    since: float
+    cause: str
 
 
 class Assignment:
     """An assigned partition is waiting for its restore, or in it, or running."""
 
-    def __init__(self, context: Context, advice: Advice) -> None:
-        self.running: dict[int, Partition] = {}
-        self.paused_at: dict[int, float] = {}
-        self.received = False
-        """Whether the last poll brought messages."""
-        self._waiting: dict[int, float] = {}
-        self._restoring: dict[int, _Restoring] = {}
-        self._context, self._advice = context, advice
-        self.member = context.client.member(context.settings.kafka, self)
+    def __init__(self, shared: Shared, advice: Advice) -> None:
+        self.running: dict[Place, Partition] = {}
+        self.paused: set[Place] = set()
+        self._waiting: dict[Place, float] = {}
+        self._restoring: dict[Place, _Restoring] = {}
+        self._leases: dict[Place, Lease] = {}
+        self._failing: dict[Place, _Failing] = {}
+        self._poll_failure: _Failing | None = None
+        self._shared, self._advice = shared, advice
+        self._readers = Readers(shared.settings.kafka)
+        self._member_id = ""
+        self._topic_ids: dict[str, str] = {}
+        self._topics: Sequence[str] = ()
+        self.member = self._new_member()
+        self._subscribe()
 
     @property
-    def numbers(self) -> list[int]:
+    def places(self) -> list[Place]:
         return sorted([*self._waiting, *self._restoring, *self.running])
 
-    def assigned(self, partitions: list[int]) -> None:
-        if partitions:
-            log.info("partitions assigned", partitions=sorted(partitions))
-        self._drop(partitions)
-        self._waiting |= dict.fromkeys(partitions, 0.0)
+    def trouble(self, place: Place, now: float) -> str | None:
+        """Why the partition is stalled, if it is."""
+        failing = self._failing.get(place) or self._poll_failure
+        if failing and now - failing.since > STALLED_AFTER:
+            return failing.cause
+        return self.running[place].trouble(now) if place in self.running else None
 
-    def revoked(self, partitions: list[int]) -> None:
-        leaving = [self.running[number] for number in partitions if number in self.running]
+    def joined(self, generation: Generation | None) -> None:
+        if generation and generation.member != self._member_id:
+            # A client that is evicted in a join says nothing, though it has lost its partitions.
+            self._member_id = generation.member
+            for place in list(self._leases):
+                self.start_over(place, Interrupted("this replica has joined the group anew"))
+        self._shared.committer.generation = generation
+
+    def assigned(self, places: list[Place]) -> None:
+        if places:
+            log.info("partitions assigned", partitions=self._labels(places))
+        self._drop(places)
+        self._waiting |= dict.fromkeys(sorted(places), 0.0)
+
+    def revoked(self, places: list[Place]) -> None:
+        leaving = [self.running[place] for place in places if place in self.running]
         deadline = time.monotonic() + HANDOVER_TIMEOUT
         for action in (Partition.hand_over, Partition.wait_for_commit):
             leaving = [partition for partition in leaving if _tried(action, partition, deadline)]
-        if owned := sorted(set(partitions).intersection(self.numbers)):
-            log.info("partitions handed over", partitions=owned)
-        self._drop(partitions)
+        if owned := set(places).intersection(self.places):
+            log.info("partitions handed over", partitions=self._labels([*owned]))
+        self._drop(places)
+        self._shared.committer.wait_for_namesake(max(0.0, deadline - time.monotonic()))
 
-    def lost(self, partitions: list[int]) -> None:
-        log.warning("partitions lost: the group has evicted this replica", partitions=partitions)
-        self._drop(partitions)
+    def lost(self, places: list[Place]) -> None:
+        labels = self._labels(places)
+        log.warning("partitions lost: the group has evicted this replica", partitions=labels)
+        self._drop(places)
 
     def fetch(self, timeout: float) -> None:
-        """Poll, fill the inboxes, and pause the partitions whose inbox is full."""
+        """Poll, fill the inboxes, and pause the partitions that hold enough."""
         fetched = {}
         try:
-            fetched = self.member.poll(timeout)
+            fetched, self._poll_failure = self.member.poll(timeout), None
         except OutOfRange as error:
-            for number in set(error.partitions) & set(self.running):
-                self.start_over(number, error)
+            for place in self.running.keys() & error.places:
+                self.start_over(place, error)
+            self._fetch_again()
         except Interrupted as error:
             log.warning("a poll failed", error=str(error))
+            since = self._poll_failure.since if self._poll_failure else time.monotonic()
+            self._poll_failure = _Failing(since, f"a poll failed: {error}")
             self._fetch_again()
             time.sleep(0.2)
-        self.received = bool(fetched)
-        room = max(_LEAST_INBOX_BYTES, _INBOX_BYTES // max(1, len(self.running)))
-        for number, partition in self.running.items():
-            partition.receive(fetched.get(number), room)
+        room = max(_LEAST_BATCH_BYTES, _BATCH_BYTES // max(1, len(self.running)))
+        for place, partition in self.running.items():
+            partition.receive(fetched.get(place), room)
+        full = sum(partition.held_bytes for partition in self.running.values()) > _HELD_BYTES
+        for place, partition in list(self.running.items()):
             # Pausing throws away what a client has fetched ahead, so a batch gets its turn first.
-            if partition.inbox.size >= 2 * room and number not in self.paused_at:
-                self._pause(number)
-            elif partition.inbox.size < room and number in self.paused_at:
-                del self.paused_at[number]
-                self.member.resume(number)
+            if (full or partition.inbox.size >= 2 * room) and place not in self.paused:
+                self._pause(place)
+            elif not full and partition.inbox.size < room and place in self.paused:
+                self.paused.remove(place)
+                try:
+                    self.member.resume(place)
+                except Interrupted as error:
+                    self.start_over(place, error)
 
     def restore(self) -> None:
-        """Begin the restores that are due, and run the partitions whose restore has ended."""
+        """Run the partitions whose restore has ended, and begin the restores that are due."""
         now = time.monotonic()
-        for number, due in list(self._waiting.items()):
-            if due <= now and len(self._restoring) < _RESTORES_AT_ONCE:
-                del self._waiting[number]
-                unwanted = threading.Event()
-                job = partial(restore, self._context, self.member, number, unwanted)
-                self._restoring[number] = _Restoring(
-                    self._context.workers.start(job), unwanted, now
-                )
-        for number, (future, _, began) in list(self._restoring.items()):
+        for place, (future, began) in list(self._restoring.items()):
             if future.done():
                 try:
-                    self._run(number, future.result(), now - began)
+                    self._run(place, future.result(), now - began)
                 except Interrupted as error:
-                    log.warning("cannot restore yet; retrying", partition=number, error=str(error))
-                    self._retry(number)
+                    label = self._shared.label(place)
+                    log.warning("cannot restore yet; retrying", partition=label, error=str(error))
+                    self._retry(place, _Failing(began, f"it cannot be restored: {error}"))
+        for place, due in list(self._waiting.items()):
+            if due <= now and len(self._restoring) < _RESTORES_AT_ONCE:
+                del self._waiting[place]
+                lease = self._leases[place] = Lease(place)
+                job = partial(restore, self._shared, self._readers, lease)
+                self._restoring[place] = _Restoring(self._shared.workers.start(job), now)
+        if self._readers and not self._restoring:
+            self._shared.workers.start(self._readers.close_idle)
 
-    def start_over(self, number: int, error: Interrupted) -> None:
+    @property
+    def restoring(self) -> bool:
+        return bool(self._restoring)
+
+    def follow_topics(self) -> None:
+        """Subscribe to a pattern's new topics. Join anew if a topic has been made anew, since a
+        client keeps what it knew of the old one."""
+        view = self._shared.watch.view
+        known = self._topic_ids.items()
+        try:
+            if replaced := {name for name, old in known if view.id(name) not in (None, old)}:
+                member = self._new_member()
+                log.warning("an input topic has been made anew", topics=sorted(replaced))
+                self._drop([place for place in self.places if place.topic in replaced])
+                self._leave()
+                self.member, self._topics, self._topic_ids = member, (), {}
+            self._subscribe()
+        except Interrupted as error:
+            log.warning("cannot subscribe yet; retrying", error=str(error))
+
+    def start_over(self, place: Place, error: Interrupted) -> None:
         """Forget what the partition has not committed, and take it over like any new one."""
-        log.warning(
-            "partition starts over from its last commit", partition=number, error=str(error)
-        )
-        self._pause(number)
-        self._retry(number)
+        label = self._shared.label(place)
+        log.warning("partition starts over from its last commit", partition=label, error=str(error))
+        self._pause(place)
+        self._retry(place, _Failing(time.monotonic(), str(error)))
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
-        """Hand everything over and leave the group, or give up if the brokers are away."""
         if failure:
-            self._drop(self.numbers)  # it may have left a partition halfway through a step
-        leaving = self._context.workers.start(partial(self.member.close, self.numbers))
+            self._drop(self.places)  # it may have left a partition halfway through a step
+        self._leave()
+
+    def _new_member(self) -> Member:
+        settings = self._shared.settings
+        return self._shared.client.member(settings.kafka, settings.daemon.batch_delay, self)
+
+    def _subscribe(self) -> None:
+        view = self._shared.watch.view
+        self._shared.committer.commit_offsets = self.member.commit
+        if view.scored and view.scored != self._topics:
+            self.member.subscribe(view.scored)
+            self._topics = view.scored
+        ids = {name: view.found[name].id for name in view.scored if name in view.found}
+        self._topic_ids = ids | self._topic_ids
+
+    def _leave(self) -> None:
+        """Hand everything over and leave the group, or give up if the brokers are away."""
+        leaving = self._shared.workers.start(partial(self.member.close, self.places))
         with suppress(TimeoutError):
             leaving.result(HANDOVER_TIMEOUT + 3)
 
     def _fetch_again(self) -> None:
         """A failed poll may have moved past messages that it did not hand out."""
-        for number in self.running.keys() - self.paused_at.keys():
+        for place in list(self.running):
             try:
-                self.member.seek(number, self.running[number].wanted)
+                self.member.seek(place, self.running[place].wanted)
+                self.paused.discard(place)
             except Interrupted as error:
-                self.start_over(number, error)
+                self.start_over(place, error)
 
-    def _run(self, number: int, restored: Restored, seconds: float) -> None:
-        self.member.seek(number, restored.head.offset)
-        del self._restoring[number]
-        self.running[number] = Partition(self._context, restored, self._advice)
-        self._context.metrics.restored(seconds)
+    def _run(self, place: Place, restored: Restored, seconds: float) -> None:
+        self.member.seek(place, restored.head.offset)
+        del self._restoring[place]
+        self._failing.pop(place, None)
+        self.running[place] = Partition(self._shared, self._leases[place], restored, self._advice)
+        self._shared.metrics.restored(seconds)
         log.info(
             "partition restored",
-            partition=number,
+            partition=self._shared.label(place),
             offset=restored.head.offset,
             rereads=restored.committed - restored.head.offset,
             seconds=round(seconds, 3),
         )
 
-    def _retry(self, number: int) -> None:
+    def _retry(self, place: Place, failing: _Failing) -> None:
+        since = self._failing.get(place, failing).since
+        self._drop([place])
+        self._failing[place] = _Failing(since, failing.cause)
         # If the partition has a new owner, heartbeats tell so before a restore could fence it.
-        delay = 3 * heartbeat_interval(self._context.settings.kafka)
-        self._drop([number])
-        self._waiting[number] = time.monotonic() + delay
+        self._waiting[place] = time.monotonic() + 3 * heartbeat_interval(
+            self._shared.settings.kafka
+        )
 
-    def _pause(self, number: int) -> None:
-        self.member.pause(number)
-        self.paused_at[number] = time.monotonic()
+    def _pause(self, place: Place) -> None:
+        self.member.pause(place)
+        self.paused.add(place)
 
-    def _drop(self, partitions: list[int]) -> None:
-        for number in partitions:
-            self._waiting.pop(number, None)
-            self.paused_at.pop(number, None)
-            if restoring := self._restoring.pop(number, None):
-                restoring.unwanted.set()
-                restoring.future.add_done_callback(_close_unused)
-            if partition := self.running.pop(number, None):
+    def _drop(self, places: list[Place]) -> None:
+        for place in places:
+            if lease := self._leases.pop(place, None):
+                lease.ended = True
+            for table in (self._waiting, self._restoring, self._failing):
+                table.pop(place, None)
+            self.paused.discard(place)
+            if partition := self.running.pop(place, None):
                 partition.close()
+
+    def _labels(self, places: list[Place]) -> list[Label]:
+        return list(map(self._shared.label, sorted(places)))
 
 
 def _tried(action: Callable[[Partition, float], object], one: Partition, deadline: float) -> bool:
@@ -175,12 +263,7 @@ def _tried(action: Callable[[Partition, float], object], one: Partition, deadlin
         action(one, deadline)
     except Exception as error:
         log.warning(
-            "no last commit; the next owner re-reads", partition=one.number, error=str(error)
+            "no last commit; the next owner re-reads", partition=one.label, error=str(error)
         )
         return False
     return True
-
-
-def _close_unused(future: Future[Restored]) -> None:
-    if not future.exception():
-        future.result().committer.writer.close()

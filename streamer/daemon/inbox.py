@@ -1,18 +1,7 @@
 """Messages that have been fetched for a partition, and wait for the batch before them."""
 
-from itertools import chain
-
-import numpy as np
-
+from streamer.kafka.batches import joined, rows, weight
 from streamer.records import Messages
-
-_BYTES_PER_MESSAGE = 100
-"""What a message costs in memory beyond its key and value."""
-
-
-def weight(messages: Messages) -> int:
-    content = chain(filter(None, messages.values), filter(None, messages.keys))
-    return sum(map(len, content)) + _BYTES_PER_MESSAGE * len(messages)
 
 
 class Inbox:
@@ -39,7 +28,7 @@ class Inbox:
     def batch(self, boundary: int) -> Messages:
         """All that lie on the same side of `boundary` as the first. They stay until `remove`."""
         if len(self._runs) > 1:
-            self._runs = [_join(self._runs)]
+            self._runs = [joined(self._runs)]
         before, after = _split(self._runs[0], boundary)
         return before or after
 
@@ -53,17 +42,4 @@ class Inbox:
 
 def _split(messages: Messages, offset: int) -> tuple[Messages, Messages]:
     at = int(messages.offsets.searchsorted(offset))
-    return _rows(messages, slice(at)), _rows(messages, slice(at, None))
-
-
-def _rows(m: Messages, rows: slice) -> Messages:
-    return Messages(m.values[rows], m.keys[rows], m.offsets[rows], m.timestamps[rows])
-
-
-def _join(runs: list[Messages]) -> Messages:
-    return Messages(
-        values=list(chain.from_iterable(run.values for run in runs)),
-        keys=list(chain.from_iterable(run.keys for run in runs)),
-        offsets=np.concatenate([run.offsets for run in runs]),
-        timestamps=np.concatenate([run.timestamps for run in runs]),
-    )
+    return rows(messages, slice(at)), rows(messages, slice(at, None))

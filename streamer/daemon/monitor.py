@@ -1,18 +1,29 @@
-"""What the loop tells the outside as it turns: liveness, lag and the streams' status."""
+"""What the loop tells the outside as it turns: liveness, lag, stalls and the streams' status."""
 
 import time
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import closing, suppress
-from functools import partial
+
+import structlog
 
 from streamer.daemon.advice import Advice
 from streamer.daemon.assignment import Assignment
-from streamer.daemon.context import Context
-from streamer.export import Health, Notifier, Statuses
-from streamer.kafka.client import FETCH_WAIT, Interrupted
+from streamer.daemon.shared import Label, Shared
+from streamer.engine import StreamStatus
+from streamer.export import Health, Inspections, Notifier, Statuses
+from streamer.kafka.client import Place
+
+log = structlog.get_logger()
 
 _INTERVAL = 1.0
-_STALE_AFTER = 10.0
+"""Seconds between reports."""
+_SHARE_OF_TIME = 0.02
+"""That may go into listing the streams. With many keys, they are listed less often."""
+_LONGEST_INTERVAL = 10.0
+_NO_FETCH_FOR = 30.0
+"""Seconds without a message after which a partition that has more counts as stalled."""
+_REPEAT_AFTER = 60.0
+"""Seconds between the log lines of one stall."""
 
 
 class Board:
@@ -21,65 +32,116 @@ class Board:
     def __init__(self) -> None:
         self.health = Health()
         self.statuses: Statuses = {}
+        self.inspections = Inspections()
 
 
 class Monitor:
     def __init__(
         self,
-        context: Context,
+        shared: Shared,
         assignment: Assignment,
         advice: Advice,
         board: Board,
         systemd: Notifier,
-        following_feedback: Future[None],
+        followers: Sequence[Future[None]],
     ) -> None:
-        self._context, self._assignment, self._advice = context, assignment, advice
-        self._board, self._systemd = board, systemd
-        self._following_feedback = following_feedback
-        self._report_at = self._ask_ends_at = 0.0
-        self._asked_ends: dict[int, int] = {}
-        self._asking: Future[None] | None = None
+        """The failure of one of `followers` stops the daemon."""
+        self._shared, self._assignment, self._advice = shared, assignment, advice
+        self._board, self._systemd, self._followers = board, systemd, followers
+        self._reported_at, self._list_at = time.monotonic(), 0.0
+        self._unfetched: dict[Place, tuple[int, float]] = {}
+        """An offset that is there to be fetched, and for how many seconds it has not been."""
+        self._said_at: dict[tuple[str, str], float] = {}
 
     def turn(self) -> None:
         self._board.health.loop_turned()
         self._systemd.watchdog()
-        if (now := time.monotonic()) >= self._report_at:
-            self._report_at = now + _INTERVAL
-            self._context.metrics.loop_turned()
-            self._report_lag(now)
+        if (elapsed := time.monotonic() - self._reported_at) < _INTERVAL:
+            return
+        now = self._reported_at = time.monotonic()
+        for follower in self._followers:
+            if follower.done():
+                follower.result()
+        self._assignment.follow_topics()
+        self._shared.metrics.loop_turned()
+        # A long gap means that the process was frozen or busy, which says nothing of the input.
+        self._report_progress(now, min(elapsed, 2 * _INTERVAL))
+        if now >= self._list_at:
+            started = time.thread_time()
             self._report_streams()
-            if self._following_feedback.done():
-                self._following_feedback.result()
+            cost = time.thread_time() - started
+            self._list_at = now + min(_LONGEST_INTERVAL, cost / _SHARE_OF_TIME)
 
-    def _report_lag(self, now: float) -> None:
-        lag = {}
-        for number, partition in self._assignment.running.items():
-            position, end = self._assignment.member.progress(number)
-            partition.passed(position or 0)
-            end = max(end or 0, self._asked_ends.get(number, 0))
-            lag[number] = max(0, end - partition.position)
-        self._context.metrics.lag(lag)
-        self._context.metrics.partitions(len(self._assignment.numbers))
-        # A client learns a partition's end from fetches, and a paused one has none.
-        stale = [n for n, since in self._assignment.paused_at.items() if now - since > _STALE_AFTER]
-        if stale and now >= self._ask_ends_at and (self._asking is None or self._asking.done()):
-            self._ask_ends_at = now + _STALE_AFTER
-            self._asking = self._context.workers.start(partial(self._ask_ends, stale))
+    def _report_progress(self, now: float, elapsed: float) -> None:
+        assignment, watch = self._assignment, self._shared.watch
+        watch.wanted = places = assignment.places
+        lag, causes = {}, {}
+        for place in places:
+            end = watch.ends.get(place)
+            if partition := assignment.running.get(place):
+                partition.passed(assignment.member.position(place))
+                self._note_unfetched(place, partition.wanted, end or 0, elapsed)
+            if cause := self._cause(place, now):
+                causes[place] = cause
+            done = partition.position if partition and not cause else watch.committed.get(place, 0)
+            received = partition.wanted if partition else 0
+            behind = lag[self._shared.label(place)] = max(0, max(end or 0, received) - done)
+            if partition and (cause or watch.failing):
+                partition.quiet_for = 0.0  # The producers may have been cut off as well.
+            elif partition and end is not None and not behind:
+                partition.quiet_for += elapsed
+        self._unfetched = {p: u for p, u in self._unfetched.items() if p in assignment.running}
+        self._shared.metrics.lag(lag)
+        self._shared.metrics.partitions(len(places))
+        self._report_stalls(causes, now)
 
-    def _ask_ends(self, partitions: list[int]) -> None:
-        client, kafka = self._context.client, self._context.settings.kafka
-        with suppress(Interrupted), closing(client.reader(kafka, FETCH_WAIT)) as reader:
-            self._asked_ends = {n: reader.bounds(kafka.topic, n)[1] for n in partitions}
+    def _note_unfetched(self, place: Place, wanted: int, end: int, elapsed: float) -> None:
+        offset, seconds = self._unfetched.pop(place, (wanted, 0.0))
+        partition = self._assignment.running[place]
+        if wanted < end and not (
+            partition.inbox or partition.scorer.busy or self._assignment.paused
+        ):
+            self._unfetched[place] = wanted, seconds + elapsed if offset == wanted else 0.0
+
+    def _cause(self, place: Place, now: float) -> str | None:
+        watch, kafka = self._shared.watch, self._shared.settings.kafka
+        view, state_topic = watch.view, kafka.state_topic_of(place.topic)
+        if cause := watch.trouble or view.problems.get(place.topic, view.problems.get(state_topic)):
+            return cause
+        if place.topic in view.found and place.partition in view.found[place.topic].leaderless:
+            return "the partition has no leader"
+        if cause := self._assignment.trouble(place, now):
+            return cause
+        offset, seconds = self._unfetched.get(place, (0, 0.0))
+        return f"offset {offset} cannot be fetched" if seconds > _NO_FETCH_FOR else None
+
+    def _report_stalls(self, causes: Mapping[Place, str], now: float) -> None:
+        """A topic that cannot be used counts even where this replica has none of its partitions."""
+        stalls: dict[tuple[str, str], list[int]] = {}
+        for place, cause in causes.items():
+            stalls.setdefault((place.topic, cause), []).append(place.partition)
+        for topic, cause in self._shared.watch.view.problems.items():
+            if cause not in causes.values():
+                stalls[topic, cause] = []
+        for (topic, cause), partitions in stalls.items():
+            if now - self._said_at.get((topic, cause), -_REPEAT_AFTER) >= _REPEAT_AFTER:
+                self._said_at[topic, cause] = now
+                log.warning("no progress", topic=topic, partitions=partitions, cause=cause)
+        if self._said_at and not stalls:
+            log.info("progress again")
+        self._said_at = {stall: at for stall, at in self._said_at.items() if stall in stalls}
+        told = "; ".join(f"{topic}: {cause}" for topic, cause in stalls)
+        self._board.health.stalled = told or None
+        self._shared.metrics.stalled(max(len(causes), bool(stalls)))
 
     def _report_streams(self) -> None:
-        running = self._assignment.running
-        statuses = {
-            number: engine.status() if (engine := partition.scorer.pipeline.engine) else []
-            for number, partition in running.items()
+        running = {partition.label: partition for partition in self._assignment.running.values()}
+        statuses: dict[Label, list[StreamStatus]] = {
+            label: partition.scorer.streams() for label, partition in running.items()
         }
         self._board.statuses = statuses
-        self._context.metrics.streams(statuses)
-        self._context.alertmanager.sync(
-            {n: statuses[n] for n in running if not running[n].rereading}
+        self._shared.metrics.streams(statuses)
+        self._shared.alertmanager.sync(
+            {label: statuses[label] for label in running if not running[label].recovering}
         )
         self._advice.review(statuses)

@@ -1,5 +1,6 @@
 """One owned input partition: from fetched messages to commits."""
 
+import dataclasses
 import time
 from concurrent import futures
 from functools import partial
@@ -9,76 +10,116 @@ import structlog
 from msgspec.structs import replace
 
 from streamer.daemon.advice import Advice
-from streamer.daemon.context import Context
+from streamer.daemon.commands import Commands
+from streamer.daemon.commit import Commit, Lease, Replaced, StateRecords
 from streamer.daemon.inbox import Inbox
-from streamer.daemon.outbox import Outbox
+from streamer.daemon.outbox import Outbox, with_true_reason
+from streamer.daemon.recovery import open_incidents, reconcile
 from streamer.daemon.restore import Restored
 from streamer.daemon.schedule import Schedule
+from streamer.daemon.scorer import Scorer
+from streamer.daemon.shared import Shared
 from streamer.decode import Unavailable
-from streamer.events import Event
-from streamer.kafka.client import TRANSACTION_TIMEOUT, Interrupted
+from streamer.events import KafkaSource
+from streamer.kafka.client import Interrupted, Outgoing, Position
 from streamer.pipeline import Result
 from streamer.records import Messages
-from streamer.state import Checkpoint
+from streamer.state import Checkpoint, Record, Store
 
-IDLE, _AWAITING_BACKLOG, _AWAITING_COMMIT = 0.2, 0.05, 0.005
-"""Seconds of patience."""
+IDLE, _AWAITING_BACKLOG, _AWAITING_COMMIT = 0.2, 0.05, 0.01
+"""Seconds that the loop may spend in a poll, by what a partition is waiting for."""
+_USUAL_COMMIT = 1.0
+"""Seconds after which the loop no longer expects a commit to end at any moment."""
+STALLED_AFTER = 10.0
+"""Seconds without progress after which a partition counts as stalled."""
 _BACKLOG_BYTES = 256 * 1024
 """A poll that brings this much is taken as a sign that the next will bring more."""
 _OUTBOX_BYTES = 8 << 20
+"""Unsent output past which no batch is begun."""
 _REGISTRY_RETRY = 2.0
 
 
-class _Commit(NamedTuple):
-    future: futures.Future[int]
-    events: list[Event]
+class _Pending(NamedTuple):
+    done: futures.Future[int]
+    outbox: Outbox
     began: float
 
 
 class Partition:
     """Only methods with a deadline wait. After Interrupted, close it and restore it anew."""
 
-    def __init__(self, context: Context, restored: Restored, advice: Advice) -> None:
-        self.scorer, self._committer, self._head, self._published = restored
-        self.number = self._head.partition
+    def __init__(self, shared: Shared, lease: Lease, restored: Restored, advice: Advice) -> None:
+        self.place, self.label = lease.place, shared.label(lease.place)
+        self.scorer, self._store, self._head = restored.scorer, restored.store, restored.head
         self.position = self._head.offset
         """The offset after the last finished batch."""
         self.inbox = Inbox(self.position)
-        self._context, self._advice = context, advice
-        self._log = structlog.get_logger().bind(partition=self.number)
+        self.quiet_for = 0.0
+        """Seconds in which the partition has been caught up and had no message."""
+        self._shared, self._lease, self._advice = shared, lease, advice
+        self._log = structlog.get_logger().bind(partition=self.label)
+        self._state_topic = shared.settings.kafka.state_topic_of(self.place.topic)
+        self._state_topic_id, self._published = restored.state_topic_id, restored.committed
+        self._recovery: Restored | None = restored
+        """Until the input that was published before has been read again."""
         now = time.monotonic()
-        self._schedule = Schedule(context.settings.daemon, now, self.position, self._published)
-        self._outbox = Outbox(context.settings.kafka, self.number)
-        self._commit: _Commit | None = None
+        self._schedule = Schedule(shared.settings.daemon, now, self.position, self._published)
+        self._commands = Commands(
+            shared.commands,
+            self.label,
+            shared.watch.view.partitions,
+            self._head.feedback_offset,
+            self._head.commands_offset,
+        )
+        self._outbox = Outbox(shared.settings.kafka, self.place)
+        self._pending: _Pending | None = None
         self._batch: Messages | None = None
-        self._feedback_offset = self._head.feedback_offset
-        self._heard_at: float | None = now
-        self._gathering = False
-        self._retry_at = 0.0
+        self._batch_bytes = 0
+        self._state_is_needed = False
+        """Whether the state has changed in a way that re-reading the input would not repeat."""
+        self._state_is_lost = False
+        self._gathering = self._resolved_idle = False
+        self._flushed_after = self._retry_at = 0.0
+        self._registry_failure: str | None = None
+        if restored.stored is None:
+            # With a head from the start, parts without one are damage, not a first try.
+            self._begin_commit(now, Checkpoint(self._head, {}))
 
     @property
-    def rereading(self) -> bool:
-        return self.position < self._published
+    def recovering(self) -> bool:
+        return self._recovery is not None
 
     @property
     def wanted(self) -> int:
         """The first offset that has not been received."""
         return max(self.inbox.next, self.position)
 
+    @property
+    def held_bytes(self) -> int:
+        return self.inbox.size + self._batch_bytes + self._outbox.size
+
+    def trouble(self, now: float) -> str | None:
+        """Why the partition is stalled, if it is."""
+        if self._pending and now - self._pending.began > STALLED_AFTER:
+            return self._shared.committer.trouble or "a commit has had no answer"
+        return self._registry_failure
+
     def patience(self) -> float:
         """How long the loop may wait for messages before it calls `step` again."""
-        if self._commit and (self._outbox.records or self.inbox):
+        now = time.monotonic()
+        began = self._pending.began if self._pending else 0.0
+        if (self._outbox.records or self.inbox) and now - began < _USUAL_COMMIT:
             return _AWAITING_COMMIT
         if self._gathering:
             return _AWAITING_BACKLOG
-        return 0.0 if self.inbox and not (self.scorer.busy or self._retry_at) else IDLE
+        if self.inbox and not self.scorer.busy:
+            return _AWAITING_BACKLOG if self._held_back(now) else 0.0
+        return IDLE
 
     def receive(self, messages: Messages | None, room: int) -> None:
         """Call after every poll. Under a backlog, a batch gathers until it fills `room` bytes."""
         size = self.inbox.put(messages) if messages else 0
         self._gathering = size >= _BACKLOG_BYTES and self.inbox.size < room
-        if size:
-            self._heard_at = time.monotonic()
 
     def passed(self, offset: int) -> None:
         """No message below `offset` is still to come: the rest are transaction markers."""
@@ -87,126 +128,209 @@ class Partition:
 
     def step(self) -> None:
         now = time.monotonic()
-        self._collect_commit(now)
+        self._collect_commit()
+        self._prepare_batch(now)
         if self.inbox and not (self.scorer.busy or self._gathering or self._held_back(now)):
             self._begin_batch(now)
-        if finished := self.scorer.finish():
-            self._end_batch(finished)
-        if self._commit is None and not self.rereading:
+        if result := self.scorer.finish():
+            self._end_batch(result)
+        if not (self._pending or self.recovering):
             self._commit_what_is_due(time.monotonic())
 
     def hand_over(self, deadline: float) -> None:
         """Commit all finished batches, and the state unless one is half done."""
-        self._collect_commit(time.monotonic(), deadline)
-        with_state = self._can_store() and self._schedule.state_is_behind(self.position)
-        behind = self._schedule.offset_is_behind(self.position)
-        if (with_state or behind) and not (self._commit or self.rereading):
-            self._begin_commit(time.monotonic(), with_state)
+        self.wait_for_commit(deadline)
+        self._notice_new_state_topic()
+        can_dump = self.scorer.pipeline.can_dump
+        if self.recovering or (self._state_is_needed and not can_dump):
+            return
+        if can_dump and (self._state_is_needed or self._schedule.state_is_behind(self.position)):
+            self._begin_commit(time.monotonic(), self._checkpoint())
+        elif self._schedule.offset_is_behind(self.position):
+            self._begin_commit(time.monotonic(), None)
 
     def wait_for_commit(self, deadline: float) -> None:
-        self._collect_commit(time.monotonic(), deadline)
-        if self._commit:
-            raise Interrupted("the brokers did not answer in time")
+        problems = self._shared.watch.view.problems
+        if self._pending and not (problems.keys() & {self.place.topic, self._state_topic}):
+            futures.wait([self._pending.done], max(0.0, deadline - time.monotonic()))
+        self._collect_commit()
+        if self._pending:
+            raise Interrupted(
+                self._shared.committer.trouble or "the brokers did not answer in time"
+            )
 
     def close(self) -> None:
         self.scorer.close()
-        self._committer.writer.close()
+
+    def _prepare_batch(self, now: float) -> None:
+        """All that happens between two batches, other than by the input."""
+        if self.scorer.busy or self.position < self._published:
+            return
+        if self._recovery:
+            self._recover(self._recovery)
+        if self._pending or self.recovering:
+            return
+        self._notice_new_state_topic()
+        if engine := self.scorer.pipeline.engine:
+            changed, events = self._commands.apply(engine)
+            self._outbox.add_events(events)
+            self._state_is_needed |= changed
+        if self.quiet_for > self._flushed_after and not self.inbox:
+            self._flushed_after = self.quiet_for
+            self._act_on_quiet()
+        if self._state_is_needed and self.scorer.decoder.held and not self.scorer.busy:
+            self.scorer.begin_held()
+        if not self.scorer.busy and self._schedule.state_is_due(now, self.position):
+            self._state_is_needed |= self.scorer.pipeline.can_dump
+
+    def _recover(self, restored: Restored) -> None:
+        """Go on with this daemon's settings, and with the incidents that were published."""
+        shared, stored = self._shared, restored.stored
+        if restored.parts is not None:
+            if self.scorer.decoder.held:
+                self.scorer.begin_held()
+                return
+            changed = {**restored.parts, **self.scorer.pipeline.dump()}
+            parts = {name: part for name, part in changed.items() if part is not None}
+            self.scorer.close()
+            self.scorer = Scorer(shared, shared.settings, self.place, parts)
+            self._store.replace(parts)
+        self._recovery = None
+        self._state_is_needed = stored not in (None, self._head)
+        source = KafkaSource(*self.place, max(0, self.position - 1))
+        published, found = self._store.open_incidents, open_incidents(self.scorer.streams())
+        events, renamed = reconcile(published, found, source)
+        if not (events or renamed):
+            return
+        self._state_is_needed = True
+        if shared.settings.kafka.guarantee == "at_least_once" and stored == self._head:
+            # Without transactions the record of open incidents can be ahead of the offset.
+            ahead = [replace(e, type="resolved") for i, e in published.items() if i not in found]
+            self._store.adopt([*ahead, *found.values()])
+            return
+        self._log.warning("open incidents reconciled with what was published", events=len(events))
+        self._outbox.add_events(events)
+
+    def _notice_new_state_topic(self) -> None:
+        """Then all the state is written again, from memory."""
+        topic_id = self._shared.watch.view.id(self._state_topic)
+        if topic_id not in (None, self._state_topic_id):
+            self._log.warning("the state topic has been made anew; storing all state again")
+            published, self._store = self._store.open_incidents, Store()
+            self._store.adopt(published.values())
+            self._state_topic_id = topic_id or ""
+            self._state_is_needed = self._state_is_lost = True
+
+    def _act_on_quiet(self) -> None:
+        pipeline = self.scorer.pipeline
+        if pipeline.flush(self.quiet_for):
+            self._state_is_needed = True
+        elif self.quiet_for >= self._shared.settings.keys.idle_after and not self._resolved_idle:
+            events = pipeline.engine.resolve_idle() if pipeline.engine else []
+            self._outbox.add_events(events)
+            self._state_is_needed |= pipeline.can_dump
+            self._resolved_idle = True
 
     def _held_back(self, now: float) -> bool:
-        """The registry is away, or a commit is under way and the next must come before a batch."""
+        """Whether the next batch must wait: for the registry, a command or a commit."""
         if now < self._retry_at:
             return True
-        return self._commit is not None and (
-            self._outbox.size > _OUTBOX_BYTES
-            or self._schedule.state_is_due(now, self.position)
-            or bool(self._context.feedback.since(self._feedback_offset))
-        )
+        if self.position < self._published:
+            return False
+        if self.recovering or self._state_is_needed or self._outbox.size > _OUTBOX_BYTES:
+            return True
+        if self._pending and self._schedule.state_is_due(now, self.position):
+            return True
+        return self.scorer.pipeline.engine is not None and self._commands.waiting
 
     def _begin_batch(self, now: float) -> None:
         batch = self.inbox.batch(boundary=self._published)
         try:
             self.scorer.begin(batch)
         except Unavailable as error:
-            if not self._retry_at:
+            if not self._registry_failure:
                 self._log.warning("the schema registry is unavailable; waiting", error=str(error))
-            self._retry_at = now + _REGISTRY_RETRY
+            self._retry_at, self._registry_failure = now + _REGISTRY_RETRY, str(error)
             return
-        self._batch, self._retry_at = batch, 0.0
-        self._schedule.read(self.inbox.remove(batch))
+        self._batch, self._registry_failure = batch, None
+        self._batch_bytes = self.inbox.remove(batch)
+        self._schedule.read(self._batch_bytes)
 
     def _end_batch(self, result: Result) -> None:
-        decoded, output = result.decoded, None
-        assert self._batch is not None
-        batch, self._batch = self._batch, None
-        self.position = int(batch.offsets[-1]) + 1
-        if self.position <= self._published:
+        batch, self._batch, self._batch_bytes = self._batch, None, 0
+        if batch:
+            self.position = int(batch.offsets[-1]) + 1
+            if result.decoded.batch or self.scorer.decoder.held:
+                self.quiet_for, self._flushed_after, self._resolved_idle = 0.0, 0.0, False
+        if self.recovering:
             return
-        self._outbox.add_dead_letters(decoded.rejected)
-        self._context.metrics.decoded(decoded)
-        for _, output, _ in result.scored:
-            self._outbox.add_events(output.events)
-            self._outbox.add_anomalies(output.anomalies)
-            self._context.metrics.scored(output)
-        self._advice.observe(self.number, batch, decoded, output)
+        rejected = list(map(with_true_reason, result.decoded.rejected))
+        decoded = dataclasses.replace(result.decoded, rejected=rejected)
+        self._outbox.add_dead_letters(rejected)
+        self._shared.metrics.decoded(decoded)
+        self._shared.metrics.late(result.late)
+        for scored in result.scored:
+            self._outbox.add_scored(scored.batch, scored.output)
+            self._shared.metrics.scored(scored.output)
+        self._advice.observe(self.label, batch, dataclasses.replace(result, decoded=decoded))
 
     def _commit_what_is_due(self, now: float) -> None:
-        with_state = self._can_store() and (
-            self._apply_outside_inputs(now) or self._schedule.state_is_due(now, self.position)
+        if self._state_is_needed:
+            if self.scorer.pipeline.can_dump:
+                self._begin_commit(now, self._checkpoint())
+        elif self._outbox.records or self._schedule.offset_is_due(now, self.position):
+            due = self.scorer.pipeline.can_dump and self._schedule.state_is_due(now, self.position)
+            self._begin_commit(now, self._checkpoint() if due else None)
+
+    def _checkpoint(self) -> Checkpoint:
+        head = replace(
+            self._head,
+            offset=self.position,
+            feedback_topic_id=self._shared.watch.view.id(self._shared.settings.kafka.feedback_topic)
+            or "",
+            feedback_offset=self._commands.feedback_offset,
+            commands_offset=self._commands.commands_offset,
         )
-        if with_state or self._outbox.records or self._schedule.offset_is_due(now, self.position):
-            self._begin_commit(now, with_state)
+        parts = self.scorer.pipeline.dump()
+        self._state_is_needed = self._state_is_lost = False
+        return Checkpoint(head, parts)
 
-    def _can_store(self) -> bool:
-        return self.scorer.pipeline.can_dump
+    def _begin_commit(self, now: float, checkpoint: Checkpoint | None) -> None:
+        outbox, self._outbox = self._outbox, Outbox(self._shared.settings.kafka, self.place)
+        commit = Commit(
+            self._lease,
+            [*outbox.records, *self._to_state_topic(self._store.note(outbox.events))],
+            {self.place: Position(self.position, self._head.topic_id)},
+            {self.place.topic: self._head.topic_id, self._state_topic: self._state_topic_id},
+            partial(self._state_records, self._store, checkpoint) if checkpoint else None,
+        )
+        self._shared.committer.submit(commit)
+        self._pending = _Pending(commit.done, outbox, now)
+        self._schedule.commit_began(now, self.position, checkpoint is not None)
 
-    def _apply_outside_inputs(self, now: float) -> bool:
-        """Whether the state has changed in a way that re-reading the input would not repeat."""
-        engine, changed = self.scorer.pipeline.engine, False
-        for offset, feedback in self._context.feedback.since(self._feedback_offset):
-            self._feedback_offset = offset + 1
-            if engine and engine.feedback(feedback):
-                self._log.info(
-                    "feedback applied", incident=feedback.incident, verdict=feedback.verdict
-                )
-                changed = True
-        idle_after = self._context.settings.keys.idle_after
-        if engine and not self.inbox and self._heard_at and now - self._heard_at >= idle_after:
-            self._outbox.add_events(engine.resolve_idle())
-            self._heard_at, changed = None, True
-        return changed
+    def _state_records(self, store: Store, checkpoint: Checkpoint) -> StateRecords:
+        return StateRecords(*map(self._to_state_topic, store.write(checkpoint)))
 
-    def _begin_commit(self, now: float, with_state: bool) -> None:
-        state = None
-        if with_state:
-            head = replace(
-                self._head,
-                key=self._context.settings.input.key,
-                offset=self.position,
-                feedback_offset=self._feedback_offset,
-            )
-            state = Checkpoint(head, self.scorer.pipeline.dump())
-        outbox, self._outbox = self._outbox, Outbox(self._context.settings.kafka, self.number)
-        job = partial(self._committer.commit, outbox.records, self.position, state)
-        self._commit = _Commit(self._context.workers.start(job), outbox.events, now)
-        self._schedule.commit_began(now, self.position, with_state)
+    def _to_state_topic(self, records: list[Record]) -> list[Outgoing]:
+        return [Outgoing(self._state_topic, *record, self.place.partition) for record in records]
 
-    def _collect_commit(self, now: float, deadline: float = 0.0) -> None:
-        if self._commit is None:
+    def _collect_commit(self) -> None:
+        if not (self._pending and self._pending.done.done()):
             return
-        future, events, began = self._commit
+        (done, outbox, _), self._pending = self._pending, None
         try:
-            if not futures.wait([future], max(0.0, deadline - now)).done:
-                if now - began < TRANSACTION_TIMEOUT:
-                    return
-                raise Interrupted(f"a commit has had no answer for {TRANSACTION_TIMEOUT:.0f} s")
-            state_bytes = future.result()
-        except Interrupted:
-            self._context.metrics.commit_failed()
-            raise
-        self._commit = None
+            state_bytes = done.result()
+        except Replaced as error:
+            if error.topic != self._state_topic:
+                raise
+            outbox.add_all(self._outbox)
+            self._outbox = outbox
+            self._notice_new_state_topic()
+            return
         self._schedule.commit_ended(state_bytes)
-        self._context.metrics.committed(events, state_bytes)
-        self._context.alertmanager.publish(events)
-        for e in events:
+        self._commands.committed()
+        self._shared.metrics.committed(outbox.events, state_bytes)
+        self._shared.alertmanager.publish(outbox.events)
+        for e in outbox.events:
             fields = {"key": e.key, "incident": e.incident, "score": e.score, "reason": e.reason}
             self._log.info(f"incident {e.type}", **{k: v for k, v in fields.items() if v})

@@ -1,167 +1,321 @@
 """Taking over a partition: fence the last owner, read its state, decide where to go on."""
 
-import threading
+import queue
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import contextmanager
+from importlib.metadata import version
 from typing import NamedTuple
 
+import msgspec
 import structlog
 from msgspec.structs import replace
 
-from streamer.daemon.commit import Committer
-from streamer.daemon.context import Context
+from streamer.daemon.commit import Lease
+from streamer.daemon.recovery import open_incidents, scoring_settings, with_scoring_settings
 from streamer.daemon.scorer import Scorer
+from streamer.daemon.shared import Shared
+from streamer.daemon.watch import View
 from streamer.errors import StreamerError
-from streamer.kafka import topics
-from streamer.kafka.client import FETCH_WAIT, REQUEST_TIMEOUT, Interrupted, Member, Reader
-from streamer.records import Feature
+from streamer.events import Event, KafkaSource
+from streamer.kafka.client import REQUEST_TIMEOUT, Interrupted, Place, Position
+from streamer.kafka.python_client import PythonReader
+from streamer.records import Messages
 from streamer.settings import Settings
-from streamer.state import BadState, Checkpoint, Head, Record, Store
+from streamer.settings.kafka import KafkaSettings
+from streamer.state import BadState, Head, Record, Store, Stored
 
 log = structlog.get_logger()
+
+VERSION = version("fend-streamer")
+_FETCH_WAIT = 0.01
+"""Seconds. A fetch that finds nothing holds up the reader's next partition for this long."""
+_CLOCK_SKEW_MS = 600_000
+"""How far a replica's clock may be behind that of the one that wrote a checkpoint."""
+_HANGING = "if this lasts, a transaction may hang: see kafka-transactions.sh find-hanging"
 
 
 class Restored(NamedTuple):
     scorer: Scorer
-    committer: Committer
+    store: Store
+    state_topic_id: str
     head: Head
+    """As the next checkpoint will have it, with the offset from which to read."""
     committed: int
     """Input from `head.offset` up to here has been published already."""
+    stored: Head | None = None
+    """As it was found. None if the partition begins with no state."""
+    parts: dict[str, bytes] | None = None
+    """The stored parts, if `scorer` has the stored settings and serves only for re-reading."""
 
 
-class _Input(NamedTuple):
+class Offsets(NamedTuple):
+    """Of one input partition."""
+
     first: int
     end: int
     committed: int | None
 
 
-def restore(context: Context, member: Member, number: int, unwanted: threading.Event) -> Restored:
-    settings, kafka = context.settings, context.settings.kafka
-    partitions = context.partitions if number < context.partitions else topics.prepare(kafka)
-    with ExitStack() as on_failure, closing(context.client.reader(kafka, FETCH_WAIT)) as reader:
-        # The writer comes first. It ends the last owner's transaction, so that what is read next
-        # is final, and nobody waits for that transaction to time out.
-        _stop_if(unwanted)
-        with _advising("brokers without transactions need kafka.guarantee=at_least_once"):
-            writer = on_failure.enter_context(closing(context.client.writer(kafka, number, member)))
-        store = Store(_records(reader, kafka.state_topic, number, unwanted))
-        # Read second, or a replica frozen here would find its successor's state past the offset.
-        with _advising("a transaction may hang: see kafka-transactions.sh find-hanging"):
-            committed = reader.committed(kafka.topic, number)
-        committer = Committer(writer, store, kafka.state_topic, number)
-        source = _Input(*reader.bounds(kafka.topic, number), committed)
-        blank = Head(
-            group=kafka.group,
-            topic=kafka.topic,
-            partition=number,
-            partitions=partitions,
-            key=settings.input.key,
-            topic_id="",
-            feedback_topic_id="",
-            commands_offset=0,
-            version="",
-            settings="",
-            offset=_start(settings, source),
-            feedback_offset=0,
-        )
-        if resumed := _resume(context, store, blank, source):
-            scorer, head = resumed
-            if head.feedback_offset > reader.bounds(kafka.feedback_topic, 0)[1]:
-                head = replace(head, feedback_offset=0)  # the topic has been made anew
-            restored = Restored(scorer, committer, head, max(head.offset, committed or 0))
-        else:
-            # With a head from the start, parts without one are damage, not a first try.
-            context.metrics.committed((), committer.commit([], blank.offset, Checkpoint(blank, {})))
-            restored = Restored(Scorer(context, number, None, {}), committer, blank, blank.offset)
-        on_failure.pop_all()
-        return restored
+class Readers:
+    """Lends a reader to each restore, so that many partitions need few connections."""
+
+    def __init__(self, settings: KafkaSettings) -> None:
+        self._settings = settings
+        self._idle: queue.SimpleQueue[PythonReader] = queue.SimpleQueue()
+
+    def __bool__(self) -> bool:
+        return not self._idle.empty()
+
+    @contextmanager
+    def lend(self) -> Iterator[PythonReader]:
+        reader = self._take() or PythonReader(self._settings, _FETCH_WAIT)
+        try:
+            yield reader
+        except BaseException:
+            reader.close()
+            raise
+        self._idle.put(reader)
+
+    def close_idle(self) -> None:
+        while reader := self._take():
+            reader.close()
+
+    def _take(self) -> PythonReader | None:
+        try:
+            return self._idle.get_nowait()
+        except queue.Empty:
+            return None
 
 
-@contextmanager
-def _advising(advice: str) -> Iterator[None]:
+def restore(shared: Shared, readers: Readers, lease: Lease) -> Restored:
+    settings, kafka, place = shared.settings, shared.settings.kafka, lease.place
+    state = Place(kafka.state_topic_of(place.topic), place.partition)
+    view = shared.watch.fresh(1.0)
+    topic, state_topic = view.require(place.topic), view.require(state.topic)
+    if place.partition >= state_topic.partitions:
+        raise Interrupted(view.too_narrow.get(state.topic, f"{state.topic} is being widened"))
+    with readers.lend() as reader:
+        _stop_if_ended(lease)
+        if kafka.guarantee == "exactly_once":
+            reader.fence(place)
+        # Once no open transaction holds an offset, the last owner can commit nothing more.
+        committed = committed_position(reader, place)
+        times: list[int] = []
+        store = Store(state_records(reader, state, lease, times))
+        if committed_position(reader, place) != committed:
+            raise Interrupted("another replica is committing for this partition")
+        source = offsets(reader, place, committed, topic.id)
+        blank = blank_head(settings, view, place, start_offset(kafka, source))
+        if not (restored := _resume(shared, store, blank, source, state_topic.id)):
+            scorer = Scorer(shared, settings, place, {})
+            return Restored(scorer, store, state_topic.id, blank, blank.offset)
+        head, stored = restored.head, restored.stored
+        if stored and not stored.version:
+            store.adopt(open_incidents(restored.scorer.streams()).values())
+            if restored.committed > stored.offset:
+                store.adopt(_published_since(reader, kafka, view, lease, times[0]))
+        if (
+            head.feedback_offset
+            and head.feedback_offset > reader.bounds(kafka.feedback_topic, 0)[1]
+        ):
+            head = replace(head, feedback_offset=0, commands_offset=0)  # It has been made anew.
+        return restored._replace(head=head)
+
+
+def committed_position(reader: PythonReader, place: Place) -> Position | None:
     try:
-        yield
+        return reader.committed(place)
     except Interrupted as error:
-        raise Interrupted(f"{error} (if this lasts, {advice})") from error
+        raise Interrupted(f"no offset for {place.topic}: {error} ({_HANGING})") from error
 
 
-def _records(
-    reader: Reader, topic: str, number: int, unwanted: threading.Event
+def offsets(
+    reader: PythonReader, place: Place, committed: Position | None, topic_id: str
+) -> Offsets:
+    """An offset that was committed in an earlier topic of the same name counts as none."""
+    valid = committed and not _differ(committed.topic_id, topic_id)
+    return Offsets(*reader.bounds(*place), committed.offset if committed and valid else None)
+
+
+def start_offset(settings: KafkaSettings, source: Offsets) -> int:
+    """Where a partition with no state begins."""
+    if source.committed is not None and source.committed <= source.end:
+        return max(source.committed, source.first)
+    return source.first if settings.start == "earliest" else source.end
+
+
+def blank_head(settings: Settings, view: View, place: Place, offset: int) -> Head:
+    topic = view.require(place.topic)
+    return Head(
+        group=settings.kafka.group,
+        topic=place.topic,
+        topic_id=topic.id,
+        partition=place.partition,
+        partitions=topic.partitions,
+        key=settings.input.key,
+        offset=offset,
+        feedback_topic_id=view.id(settings.kafka.feedback_topic) or "",
+        feedback_offset=0,
+        commands_offset=0,
+        version=VERSION,
+        settings=scoring_settings(settings),
+    )
+
+
+def state_records(
+    reader: PythonReader, place: Place, lease: Lease, head_times: list[int]
 ) -> Iterator[Record]:
-    position, end = reader.bounds(topic, number)
-    reader.seek(topic, number, position)
-    moved_at = time.monotonic()
-    while position < end:
-        _stop_if(unwanted)
-        messages, reached = reader.poll(0.05)
-        for key, value in zip(messages.keys, messages.values, strict=True):
+    """All that the partition holds. `head_times` receives when the last head was written, in ms."""
+    for messages in _read_to_end(reader, place, lease):
+        stamps = messages.timestamps.tolist()
+        for key, value, stamp in zip(messages.keys, messages.values, stamps, strict=True):
+            if value and key and key.startswith(b"head"):
+                head_times[:] = [stamp]
             yield key or b"", value
+
+
+def _read_to_end(
+    reader: PythonReader, place: Place, lease: Lease, start: int = 0
+) -> Iterator[Messages]:
+    """It waits for a transaction that is open there, or whose marker is still on its way."""
+    first, end = reader.bounds(*place)
+    position, moved_at = max(first, start), time.monotonic()
+    if position < end:
+        reader.seek(*place, position)
+    while position < end:
+        _stop_if_ended(lease)
+        messages, reached = reader.poll(_FETCH_WAIT)
+        yield messages
         if reached > position:
             position, moved_at = reached, time.monotonic()
-        elif time.monotonic() - moved_at > REQUEST_TIMEOUT:
-            raise Interrupted(f"reading {topic} has stalled at offset {position} of {end}")
+        elif time.monotonic() - moved_at > REQUEST_TIMEOUT / 3:
+            raise Interrupted(f"{place.topic} stalls at offset {position} of {end} ({_HANGING})")
 
 
-def _stop_if(unwanted: threading.Event) -> None:
-    if unwanted.is_set():
+def _published_since(
+    reader: PythonReader, settings: KafkaSettings, view: View, lease: Lease, time_ms: int
+) -> list[Event]:
+    """The partition's events since a checkpoint of format 1, which keeps no record of them."""
+    topic = settings.alerts_topic
+    events: list[Event] = []
+    try:
+        for number in range(view.require(topic).partitions):
+            place = Place(topic, number)
+            start = reader.offset_at(place, max(0, time_ms - _CLOCK_SKEW_MS))
+            for messages in () if start is None else _read_to_end(reader, place, lease, start):
+                events += filter(None, (_event_of(lease.place, value) for value in messages.values))
+    except StreamerError as error:
+        log.warning(
+            "cannot tell what the crashed daemon published: an incident may stay unresolved",
+            because=f"{error}; it needs Read on topic {topic!r}",
+        )
+        reader.follow({})
+        return []
+    return events
+
+
+def _event_of(place: Place, message: bytes | None) -> Event | None:
+    try:
+        event = msgspec.json.decode(message or b"", type=_KafkaEvent)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return None
+    ours = (event.source.topic, event.source.partition) == place
+    return Event(**msgspec.structs.asdict(event)) if ours else None
+
+
+class _KafkaEvent(Event, frozen=True, kw_only=True):
+    """An event with a single kind of source, so that it can be decoded."""
+
+    source: KafkaSource
+    example: KafkaSource | None = None
+
+
+def _stop_if_ended(lease: Lease) -> None:
+    if lease.ended:
         raise Interrupted("the partition has moved on")
 
 
-def _start(settings: Settings, source: _Input) -> int:
-    if source.committed is not None and source.committed <= source.end:
-        return max(source.committed, source.first)
-    return source.first if settings.kafka.start == "earliest" else source.end
+def _differ(one_id: str, other_id: str) -> bool:
+    """An empty id is not known."""
+    return bool(one_id and other_id) and one_id != other_id
 
 
 def _resume(
-    context: Context, store: Store, blank: Head, source: _Input
-) -> tuple[Scorer, Head] | None:
-    """The stored state, or None if there is none or it is to be discarded."""
-    settings = context.settings
+    shared: Shared, store: Store, blank: Head, source: Offsets, state_topic_id: str
+) -> Restored | None:
+    """None if there is no stored state, or it is to be discarded."""
+    settings, place = shared.settings, Place(blank.topic, blank.partition)
     try:
         if (stored := store.read()) is None:
             return None
-        head, parts = stored.head, stored.parts
-        try:
-            scorer = Scorer(context, blank.partition, stored.features, parts)
-        except (ValueError, KeyError, TypeError) as error:
-            raise BadState(f"this version cannot load it ({error!r})") from error
-        _check(context, head, blank, source, scorer.decoder.features if parts else None)
-        if stored.format == 1:
-            store.replace(parts)
+        head = continued_head(settings, stored, blank, source)
+        committed = max(head.offset, source.committed or 0)
+        earlier = None
+        if committed > head.offset and stored.head.settings not in ("", blank.settings):
+            earlier = with_scoring_settings(settings, stored.head.settings)
+        with loading():
+            parts = parts_of_format_2(stored)
+            scorer = Scorer(shared, earlier or settings, place, parts, stored.features)
     except BadState as error:
-        if settings.daemon.on_bad_state == "stop":
-            raise StreamerError(
-                f"cannot use the state in {settings.kafka.state_topic}, partition "
-                f"{blank.partition}: {error}. Nothing was changed; to delete that state and warm "
-                "up again, run once with --set daemon.on_bad_state=discard"
-            ) from error
-        log.warning("state discarded", partition=blank.partition, because=str(error))
+        refuse_or_discard(settings, place, error)
         store.replace({})
         return None
-    if head.partitions < blank.partitions:
-        log.warning(
-            "the input has gained partitions; a key that has moved warms up again",
-            partition=blank.partition,
-        )
-    offset = _past_lost_input(settings, head, source, bool(parts))
-    return scorer, replace(head, offset=offset, partitions=blank.partitions)
+    if stored.format == 1:
+        store.replace(parts)
+    kept = parts if earlier else None
+    return Restored(scorer, store, state_topic_id, head, committed, stored.head, kept)
 
 
-def _check(
-    context: Context, head: Head, blank: Head, source: _Input, features: tuple[Feature, ...] | None
-) -> None:
+def parts_of_format_2(stored: Stored) -> dict[str, bytes]:
+    return stored.parts
+
+
+@contextmanager
+def loading() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, KeyError, TypeError) as error:
+        raise BadState(f"this version cannot load it ({error!r})") from error
+
+
+def refuse_or_discard(settings: Settings, place: Place, error: BadState) -> None:
+    """Raises unless the user has asked for unusable state to be discarded."""
+    if settings.daemon.on_bad_state == "stop":
+        raise StreamerError(
+            f"cannot use the state in {settings.kafka.state_topic_of(place.topic)}, partition "
+            f"{place.partition}: {error}. Nothing was changed; to delete that state and warm "
+            "up again, run once with --set daemon.on_bad_state=discard"
+        ) from error
+    log.warning("state discarded", topic=place.topic, partition=place.partition, because=str(error))
+
+
+def continued_head(settings: Settings, stored: Stored, blank: Head, source: Offsets) -> Head:
+    """`blank` with the offsets at which the stored state goes on. Raises if it cannot."""
+    head = stored.head
     if (head.group, head.topic, head.partition) != (blank.group, blank.topic, blank.partition):
         raise BadState(
             f"it belongs to group {head.group!r} on partition {head.partition} of {head.topic!r}, "
             "so check kafka.state_topic"
         )
-    if features:
-        if head.key != blank.key:
-            raise BadState(f"it was learned with input.key {[*head.key]}, not {[*blank.key]}")
-        if context.features and context.features != features:
-            raise BadState("its features are not those of detector.history and detector.faults")
+    if stored.parts and head.key != blank.key:
+        raise BadState(f"it was learned with input.key {[*head.key]}, not {[*blank.key]}")
+    where = {"topic": head.topic, "partition": head.partition}
+    if _differ(head.topic_id, blank.topic_id):
+        offset = max(source.first, min(source.committed or 0, source.end))
+        log.warning("the input topic has been made anew; the models go on", **where, offset=offset)
+    else:
+        offset = _continued_offset(settings, stored, source)
+    if head.partitions < blank.partitions:
+        log.warning("the input has gained partitions; a key that has moved warms up again", **where)
+    if _differ(head.feedback_topic_id, blank.feedback_topic_id):
+        return replace(blank, offset=offset)
+    seen = {"feedback_offset": head.feedback_offset, "commands_offset": head.commands_offset}
+    return replace(blank, offset=offset, **seen)
+
+
+def _continued_offset(settings: Settings, stored: Stored, source: Offsets) -> int:
+    head = stored.head
     reached = max(head.offset, source.committed or 0)
     if reached > source.end:
         raise BadState(
@@ -173,19 +327,20 @@ def _check(
             f"it has seen the input up to offset {head.offset}, "
             f"but the group has been moved back to {source.committed}"
         )
-
-
-def _past_lost_input(settings: Settings, head: Head, source: _Input, learned: bool) -> int:
-    # Before there are features, nothing has been learned that a gap could make inconsistent.
-    needed = head.offset if learned else max(head.offset, source.committed or 0)
-    if needed < source.first:
-        if settings.daemon.on_lost_input == "stop":
-            raise StreamerError(
-                f"offsets {needed} to {source.first - 1} of {head.topic}, partition "
-                f"{head.partition}, were deleted before the stored state had seen them; to keep "
-                "the models and go on without those records, set daemon.on_lost_input=skip"
-            )
-        log.warning(
-            "deleted input skipped", partition=head.partition, first=needed, last=source.first - 1
-        )
+    # With no parts, nothing has been learned that a gap could make inconsistent.
+    needed = head.offset if stored.parts else reached
+    refuse_or_skip(settings, Place(head.topic, head.partition), needed, source.first)
     return max(head.offset, source.first)
+
+
+def refuse_or_skip(settings: Settings, place: Place, needed: int, first: int) -> None:
+    """Raises if the offset `needed` has been deleted, unless the user has asked to go on."""
+    if needed >= first:
+        return
+    if settings.daemon.on_lost_input == "stop":
+        raise StreamerError(
+            f"offsets {needed} to {first - 1} of {place.topic}, partition "
+            f"{place.partition}, were deleted before the stored state had seen them; to keep "
+            "the models and go on without those records, set daemon.on_lost_input=skip"
+        )
+    log.warning("deleted input skipped", **place._asdict(), first=needed, last=first - 1)

@@ -16,8 +16,9 @@ class Schedule:
         self._input_bytes += size
 
     def offset_is_due(self, now: float, position: int) -> bool:
-        waited = now - self._committed_at
-        return self.offset_is_behind(position) and waited >= self._settings.commit_interval
+        """It is due for all partitions at the same moments, so that they share a transaction."""
+        interval = self._settings.commit_interval
+        return self.offset_is_behind(position) and now // interval > self._committed_at // interval
 
     def state_is_due(self, now: float, position: int) -> bool:
         """A checkpoint saves re-reading input, so it waits until that outweighs the last one."""

@@ -8,14 +8,30 @@ from functools import partial
 
 import structlog
 
-from streamer.daemon.context import Context
+from streamer.daemon.shared import Shared
 from streamer.decode import Decoder
-from streamer.engine import Fitted, Refit
+from streamer.engine import Fitted, Refit, StreamStatus
 from streamer.events import KafkaSource
+from streamer.kafka.client import Place
 from streamer.pipeline import Pipeline, Result
-from streamer.records import Feature, Messages
+from streamer.records import Feature, Messages, Priors
+from streamer.settings import Settings
 
 log = structlog.get_logger()
+
+
+def new_pipeline(
+    settings: Settings, place: Place, features: tuple[Feature, ...] | None, priors: Priors
+) -> tuple[Decoder, Pipeline]:
+    kafka, decoder = settings.kafka, Decoder(settings, features)
+    return decoder, Pipeline(
+        settings,
+        KafkaSource(*place, 0),
+        priors,
+        decoder=decoder,
+        explain_all=kafka.anomalies_topic is not None,
+        bands=bool(kafka.scores_topic and kafka.scores_expected),
+    )
 
 
 class Scorer:
@@ -23,23 +39,19 @@ class Scorer:
 
     def __init__(
         self,
-        context: Context,
-        partition: int,
-        features: tuple[Feature, ...] | None,
+        shared: Shared,
+        settings: Settings,
+        place: Place,
         parts: Mapping[str, bytes],
+        features: tuple[Feature, ...] | None = None,
     ) -> None:
-        self._context, self._partition = context, partition
+        """`settings` differ from the daemon's only while input is read again after a crash."""
+        self._shared, self._label = shared, shared.label(place)
         self._refits: deque[tuple[Refit, Future[Fitted | None]]] = deque()
         self._stalled = 0
         """Refits to be delivered before the batch is tried again."""
-        settings = context.settings
-        self.decoder = Decoder(settings, features or context.features)
-        self.pipeline = Pipeline(
-            settings,
-            KafkaSource(settings.kafka.topic, partition, 0),
-            context.priors,
-            decoder=self.decoder,
-            explain_all=settings.kafka.anomalies_topic is not None,
+        self.decoder, self.pipeline = new_pipeline(
+            settings, place, features or shared.features, shared.priors
         )
         self.pipeline.load(parts)
         self._submit_refits()
@@ -51,6 +63,13 @@ class Scorer:
     def begin(self, messages: Messages) -> None:
         """If this raises Unavailable, none of the messages has been consumed."""
         self.pipeline.push(self.decoder.decode(messages))
+
+    def begin_held(self) -> None:
+        """Begin with the first messages that the decoder holds, so that the state can be stored."""
+        self.pipeline.push(self.decoder.flush())
+
+    def streams(self) -> list[StreamStatus]:
+        return self.pipeline.engine.status() if self.pipeline.engine else []
 
     def finish(self) -> Result | None:
         """None if there is no batch, or it needs a model that is still being fitted."""
@@ -70,7 +89,7 @@ class Scorer:
 
     def _submit_refits(self) -> None:
         for refit in self.pipeline.take_refits():
-            self._refits.append((refit, self._context.workers.enqueue(partial(self._fit, refit))))
+            self._refits.append((refit, self._shared.workers.enqueue(partial(self._fit, refit))))
 
     def _deliver_refits(self) -> None:
         while self._refits and self._refits[0][1].done():
@@ -83,10 +102,10 @@ class Scorer:
         try:
             fitted = refit.run()
         except Exception as error:
-            self._context.metrics.refit_failed()
+            self._shared.metrics.refit_failed()
             log.warning(
-                "a refit failed; the last model stays", partition=self._partition, error=repr(error)
+                "a refit failed; the last model stays", partition=self._label, error=repr(error)
             )
             return None
-        self._context.metrics.refit_done(time.monotonic() - started, fitted.iterations)
+        self._shared.metrics.refit_done(time.monotonic() - started, fitted.iterations)
         return fitted

@@ -1,5 +1,6 @@
 """Starting and stopping the daemon."""
 
+import faulthandler
 import signal
 import threading
 from concurrent import futures
@@ -9,21 +10,25 @@ import structlog
 from threadpoolctl import threadpool_limits
 
 from streamer.daemon.advice import Advice
-from streamer.daemon.assignment import Assignment
-from streamer.daemon.context import Context
-from streamer.daemon.feedback import FeedbackLog
+from streamer.daemon.assignment import HANDOVER_TIMEOUT, Assignment
+from streamer.daemon.commands import CommandLog
+from streamer.daemon.commit import Committer
 from streamer.daemon.loop import loop
 from streamer.daemon.monitor import Board, Monitor
+from streamer.daemon.shared import Shared
+from streamer.daemon.watch import TopicWatch
 from streamer.daemon.workers import Workers
 from streamer.decode import load_priors
-from streamer.errors import StreamerError
 from streamer.export import Alertmanager, Metrics, Notifier, serve
 from streamer.kafka import clients, topics
-from streamer.kafka.client import Interrupted
 from streamer.kafka.noise import quieten_clients
+from streamer.kafka.triage import at_once
 from streamer.settings import Settings
 
 log = structlog.get_logger()
+
+_EXIT_WITHIN = HANDOVER_TIMEOUT + 13
+"""Seconds after a signal at which the process ends, wherever it is. Kubernetes allows 30."""
 
 
 def run(settings: Settings) -> None:
@@ -33,45 +38,53 @@ def run(settings: Settings) -> None:
     kafka, board, systemd = settings.kafka, Board(), Notifier()
     with ExitStack() as running:
         running.enter_context(threadpool_limits(1))
-        context = _context(settings)
-        running.enter_context(closing(context.alertmanager))
-        running.enter_context(
-            closing(serve(settings.http, context.metrics, board.health, lambda: board.statuses))
+        shared = _shared(settings)
+        running.enter_context(closing(shared.alertmanager))
+        server = serve(
+            settings.http,
+            shared.metrics,
+            board.health,
+            lambda: board.statuses,
+            board.inspections.get,
         )
-        following = context.workers.start(context.feedback.follow)
-        running.callback(futures.wait, [following], 2.0)
-        running.enter_context(closing(context.feedback))
-        advice = Advice(context)
-        try:
-            assignment = running.enter_context(Assignment(context, advice))
-        except Interrupted as error:
-            raise StreamerError(f"cannot reach Kafka at {kafka.brokers}: {error}") from error
-        monitor = Monitor(context, assignment, advice, board, systemd, following)
+        running.enter_context(closing(server))
+        followers = [shared.workers.start(one.follow) for one in (shared.commands, shared.watch)]
+        running.callback(futures.wait, followers, 2.0)
+        running.enter_context(closing(shared.commands))
+        running.enter_context(closing(shared.watch))
+        advice = Advice(shared)
+        with at_once(kafka):
+            assignment = running.enter_context(Assignment(shared, advice))
+        monitor = Monitor(shared, assignment, advice, board, systemd, followers)
 
         board.health.ready = True
         systemd.ready()
         log.info("started", **kafka.model_dump(include={"topic", "group", "client", "guarantee"}))
-        loop(assignment, monitor, context.workers.finished, stop)
+        loop(assignment, monitor, shared.workers.finished, stop)
         log.info("stopping")
-        context.feedback.close()  # it winds down during the handover
+        shared.commands.close()  # it winds down during the handover
         board.health.ready = False
         systemd.stopping()
     log.info("stopped")
 
 
-def _context(settings: Settings) -> Context:
-    client = clients.choose(settings.kafka)
+def _shared(settings: Settings) -> Shared:
+    kafka = settings.kafka
+    client = clients.choose(kafka)
     features, priors = load_priors(settings)
-    partitions = topics.prepare(settings.kafka)
-    metrics = Metrics(settings)
-    return Context(
+    topics.prepare(kafka)
+    watch, metrics = TopicWatch(kafka), Metrics(settings)
+    with at_once(kafka):
+        watch.fresh(0.0)
+    return Shared(
         settings=settings,
         client=client,
-        partitions=partitions,
         features=features,
         priors=priors,
         workers=Workers(),
-        feedback=FeedbackLog(client, settings.kafka),
+        watch=watch,
+        committer=Committer(kafka, client, watch, metrics),
+        commands=CommandLog(client, kafka),
         metrics=metrics,
         alertmanager=Alertmanager(settings, metrics),
     )
@@ -82,6 +95,7 @@ def _stop_on_signals() -> threading.Event:
 
     def request_stop(number: int, _: object) -> None:
         stop.set()
+        faulthandler.dump_traceback_later(_EXIT_WITHIN, exit=True, file=2)
         signal.signal(number, signal.SIG_DFL)  # a second signal does not wait for the handover
 
     for number in (signal.SIGTERM, signal.SIGINT):

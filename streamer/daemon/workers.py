@@ -1,4 +1,4 @@
-"""Work that must not hold up the poll loop: refits, commits and restores.
+"""Work that must not hold up the poll loop: refits, restores and watching topics.
 
 The threads are daemon threads, unlike an executor's, so that a slow refit or a broker that is
 away cannot hold up the exit either.

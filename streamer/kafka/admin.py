@@ -7,6 +7,7 @@ from kafka import KafkaAdminClient, errors
 from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
 
 from streamer.errors import StreamerError
+from streamer.kafka import internals
 from streamer.kafka.connection import python_options
 from streamer.kafka.errors import NO_CONNECTION, TIMEOUTS, explain, explained, overheard, refusal
 from streamer.settings.kafka import KafkaSettings
@@ -20,8 +21,7 @@ def ask(settings: KafkaSettings, question: Callable[[KafkaAdminClient], Answer])
         try:
             return _patiently(settings)(question, admin)
         except NO_CONNECTION as error:
-            brokers = admin._manager.cluster.brokers()  # The public way needs a connection.
-            advertised = ",".join(f"{broker.host}:{broker.port}" for broker in brokers)
+            advertised = ",".join(internals.advertised_brokers(admin))
             raise StreamerError(
                 f"Kafka at {settings.brokers} sends its clients to {advertised}, "
                 "which cannot be reached from here: check the brokers' advertised.listeners"
@@ -39,12 +39,12 @@ def _patiently(settings: KafkaSettings) -> Retrying:
 
 def _connect(settings: KafkaSettings, causes: list[errors.KafkaError]) -> KafkaAdminClient:
     """The client retries even a wrong password until its timeout, so give it growing ones."""
-    options = python_options(settings)
+    options = python_options(settings, KafkaAdminClient)
     remaining, patience = settings.connect_timeout, 1.0
     while True:
         patience = min(patience, remaining)
         try:
-            return KafkaAdminClient(**options, bootstrap_timeout_ms=patience * 1000)
+            return KafkaAdminClient(**options | {"bootstrap_timeout_ms": patience * 1000})
         except errors.KafkaTimeoutError as error:
             for cause in causes:
                 if message := refusal(getattr(cause, "message", ""), str(cause), settings):

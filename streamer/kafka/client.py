@@ -3,25 +3,60 @@
 Any method may raise Interrupted, which is worth another try, or StreamerError, which is not.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from streamer.records import Messages
 from streamer.settings.kafka import KafkaSettings
 
 MAX_RECORD_BYTES = 1_000_000
 """For key, value and headers together. A broker accepts a little more by default."""
-FETCH_BYTES = 4 << 20
-FETCH_WAIT = 0.2
-"""Seconds that a broker may hold a fetch, and the requests behind it, for want of messages."""
+POLL_BYTES = 16 << 20
+"""The decompressed bytes after which a poll returns."""
+MESSAGE_OVERHEAD = 100
+"""Bytes that a message costs in memory beyond its key and value."""
 REQUEST_TIMEOUT = 30.0
-TRANSACTION_TIMEOUT = 120.0
+"""Seconds for one step of a commit."""
+METADATA_AGE = 10.0
+"""Seconds after which a client asks again which partitions a topic has."""
 _PORTION_BYTES = 16 << 20
+"""Sent before the acknowledgements are awaited, since a producer buffers all that it is given."""
 
 
 class Interrupted(Exception):
     """A broker is away, or another replica has taken over."""
+
+
+class Place(NamedTuple):
+    topic: str
+    partition: int
+
+
+class OutOfRange(Interrupted):
+    def __init__(self, places: Iterable[Place]) -> None:
+        super().__init__("the next offset is no longer in the topic")
+        self.places = list(places)
+
+
+class Position(NamedTuple):
+    """A group's committed offset."""
+
+    offset: int
+    topic_id: str
+    """Of the topic that the offset counts in. Empty if another program has set the offset."""
+
+
+class Unreadable(bytes):
+    """Stands, empty, for the value of a message that could not be taken out of its batch."""
+
+    detail: str
+    too_large: bool
+
+    def __new__(cls, detail: str, too_large: bool = False) -> "Unreadable":
+        value = super().__new__(cls)
+        value.detail, value.too_large = detail, too_large
+        return value
 
 
 class Outgoing(NamedTuple):
@@ -36,83 +71,80 @@ class Outgoing(NamedTuple):
         return len(self.key) + len(self.value or b"")
 
 
-class Progress(NamedTuple):
-    """Where a member stands in a partition. None is not known yet."""
+class Generation(NamedTuple):
+    """Proof of membership. The group refuses offsets that come with an outdated one (KIP-447)."""
 
-    position: int | None
-    """All messages below this offset have been handed out. It passes transaction markers."""
-    end: int | None
-    """The partition's end, as of the last fetch."""
+    member: str
+    number: int
+    metadata: Any
+    """The same, as the client library wants it."""
 
 
 class Listener(Protocol):
     """Is called during `Member.poll`, though perhaps on another thread. It must not raise."""
 
-    def assigned(self, partitions: list[int]) -> None:
+    def joined(self, generation: Generation | None) -> None:
+        """Comes before any other call, and after each poll. None is outside the group."""
+
+    def assigned(self, places: list[Place]) -> None:
         """These partitions are new. They stay paused until `Member.seek`."""
 
-    def revoked(self, partitions: list[int]) -> None:
+    def revoked(self, places: list[Place]) -> None:
         """The next owner waits until this returns."""
 
-    def lost(self, partitions: list[int]) -> None:
+    def lost(self, places: list[Place]) -> None:
         """The next owner may have begun already."""
 
 
 class Member(Protocol):
     """A member of the consumer group. Only `commit` may be called from a second thread."""
 
-    def poll(self, timeout: float) -> dict[int, Messages]:
-        """What has been fetched, by partition. Raises OutOfRange if a position is gone."""
+    def subscribe(self, topics: Sequence[str]) -> None: ...
 
-    def seek(self, partition: int, offset: int) -> None:
+    def poll(self, timeout: float) -> dict[Place, Messages]:
+        """About `POLL_BYTES` at most. Raises OutOfRange if a position is gone."""
+
+    def seek(self, place: Place, offset: int) -> None:
         """Fetch from here on, paused or not before."""
 
-    def pause(self, partition: int) -> None: ...
+    def pause(self, place: Place) -> None: ...
 
-    def resume(self, partition: int) -> None: ...
+    def resume(self, place: Place) -> None: ...
 
-    def progress(self, partition: int) -> Progress: ...
+    def position(self, place: Place) -> int:
+        """All messages below this offset have been handed out. It passes transaction markers."""
 
-    def commit(self, partition: int, offset: int) -> None:
+    def commit(self, offsets: Mapping[Place, Position]) -> None:
         """Outside a transaction. The group refuses it from a member that has been evicted."""
 
-    def close(self, partitions: list[int]) -> None:
-        """Tell the listener that `partitions` are revoked, and then leave the group."""
-
-
-class OutOfRange(Interrupted):
-    def __init__(self, partitions: Iterable[int]) -> None:
-        super().__init__("the next offset is no longer in the topic")
-        self.partitions = list(partitions)
+    def close(self, places: list[Place]) -> None:
+        """Tell the listener that `places` are revoked, and then leave the group."""
 
 
 class Writer(Protocol):
-    """Writes for one input partition. After any error it must be closed, not used again.
-
-    With `exactly_once`, making one fences every earlier writer of the partition and aborts its
-    open transaction. With `at_least_once`, `begin` and `end` do nothing.
-    """
+    """A producer. Making one with a transactional id fences every earlier one with that id, and
+    aborts its open transaction. Without an id, only `send` and `close` may be called."""
 
     def begin(self) -> None: ...
 
     def send(self, records: Iterable[Outgoing]) -> None:
         """Return once all are acknowledged."""
 
-    def send_offset(self, offset: int) -> None: ...
+    def send_offsets(self, offsets: Mapping[Place, Position], generation: Generation) -> None: ...
 
     def end(self) -> None: ...
 
+    def abort(self) -> None: ...
+
     def close(self) -> None:
-        """Drop what is unsent. It may be called while another thread is stuck in a commit."""
+        """Drop what is unsent."""
 
 
 class Reader(Protocol):
-    """Reads committed messages and offsets without joining the group."""
+    """Reads committed messages without joining the group."""
 
     def bounds(self, topic: str, partition: int) -> tuple[int, int]:
-        """The first offset, and the one after the last."""
-
-    def committed(self, topic: str, partition: int) -> int | None: ...
+        """The first offset, and the one after the last, whether that is committed or not."""
 
     def seek(self, topic: str, partition: int, offset: int) -> None: ...
 
@@ -124,19 +156,25 @@ class Reader(Protocol):
 
 @dataclass(frozen=True)
 class Client:
-    member: Callable[[KafkaSettings, Listener], Member]
-    writer: Callable[[KafkaSettings, int, Member], Writer]
+    """The numbers are the seconds for which a broker may gather messages for a fetch."""
+
+    member: Callable[[KafkaSettings, float, Listener], Member]
+    writer: Callable[[KafkaSettings, str | None], Writer]
+    """The text is the transactional id."""
     reader: Callable[[KafkaSettings, float], Reader]
-    """The number is how long a broker may hold its fetches, as `FETCH_WAIT`."""
 
 
-def transactional_id(settings: KafkaSettings, partition: int) -> str:
-    return f"{settings.group}:{settings.topic}:{partition}"
+def transactional_id(settings: KafkaSettings, place: Place) -> str:
+    return f"{settings.group}:{place.topic}:{place.partition}"
 
 
 def heartbeat_interval(settings: KafkaSettings) -> float:
     """A member learns of a rebalance from a heartbeat, so they are frequent."""
     return min(1.0, settings.session_timeout / 5)
+
+
+def milliseconds(seconds: float) -> int:
+    return round(seconds * 1000)
 
 
 def portions(records: Iterable[Outgoing]) -> Iterator[list[Outgoing]]:

@@ -6,21 +6,28 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
 from pydantic import SecretStr
 
 from streamer.errors import StreamerError
+from streamer.kafka import internals
+from streamer.kafka.oauth import token_provider
 from streamer.settings.kafka import KafkaSettings, SecuritySettings
 
 CLIENT_ID = "streamer"
+RECONNECT_MS = 2000
+"""The longest pause between tries to connect, and so the delay after a broker has come back."""
 
 
-def python_options(settings: KafkaSettings) -> dict[str, Any]:
-    """Arguments for any of kafka-python's clients."""
+def python_options(settings: KafkaSettings, kind: Any, **own: Any) -> dict[str, Any]:
+    """Arguments for `kind`, one of kafka-python's clients. The user's properties override `own`."""
     security = settings.security
     options: dict[str, Any] = {
         "bootstrap_servers": settings.brokers.split(","),
         "client_id": CLIENT_ID,
         "security_protocol": security.protocol,
+        "kafka_client": internals.client_that_creates_no_topics,
+        "reconnect_backoff_max_ms": RECONNECT_MS,
     }
     if settings.api_version:
         options["api_version"] = tuple(map(int, settings.api_version.split(".")))
@@ -28,13 +35,53 @@ def python_options(settings: KafkaSettings) -> dict[str, Any]:
         options["ssl_context"] = _tls_context(security)
     if security.sasl:
         options["sasl_mechanism"] = security.mechanism
-        options["sasl_plain_username"] = security.username
-        options["sasl_plain_password"] = _secret(security.password, security.password_file)
-    return options
+        password = _secret(security.password, security.password_file) or ""
+        if security.token_url:
+            options["sasl_oauth_token_provider"] = token_provider(security, password)
+        else:
+            options["sasl_plain_username"] = security.username
+            options["sasl_plain_password"] = password
+    return options | own | _python_properties(settings, kind)
 
 
-def confluent_options(settings: KafkaSettings) -> dict[str, Any]:
-    """Configuration for any of confluent-kafka's clients."""
+def _python_properties(settings: KafkaSettings, kind: Any) -> dict[str, Any]:
+    """Beside confluent-kafka, kafka-python takes only those that are about the connection."""
+    known = {
+        **KafkaAdminClient.DEFAULT_CONFIG,
+        **KafkaConsumer.DEFAULT_CONFIG,
+        **KafkaProducer.DEFAULT_CONFIG,
+    }
+    chosen = settings.client == "kafka-python"
+    properties = {}
+    for name, text in settings.properties.items():
+        argument = name.replace(".", "_")
+        if chosen and argument not in known:
+            raise StreamerError(f"kafka.properties: kafka-python has no property {name}")
+        if argument in (kind if chosen else KafkaAdminClient).DEFAULT_CONFIG:
+            properties[argument] = _typed(name, text, known[argument])
+    return properties
+
+
+def _typed(name: str, text: str, default: object) -> object:
+    if isinstance(default, bool):
+        if text not in ("true", "false"):
+            raise StreamerError(f"kafka.properties: {name} must be true or false")
+        return text == "true"
+    if isinstance(default, int | float) or name.endswith(".bytes"):
+        if not text.isdecimal():
+            raise StreamerError(f"kafka.properties: {name} must be a whole number")
+        return int(text)
+    if name == "compression.type":
+        if text not in ("none", "gzip", "snappy", "lz4", "zstd"):
+            raise StreamerError(f"kafka.properties: {name} must be gzip, snappy, lz4 or zstd")
+        return None if text == "none" else text
+    if not isinstance(default, str | None):
+        raise StreamerError(f"kafka.properties: {name} takes a Python object, and cannot be set")
+    return text
+
+
+def confluent_options(settings: KafkaSettings, own: dict[str, Any]) -> dict[str, Any]:
+    """Configuration for any of confluent-kafka's clients. The user's properties override `own`."""
     require_confluent("the confluent client")
     security = settings.security
     options: dict[str, Any] = {
@@ -42,6 +89,10 @@ def confluent_options(settings: KafkaSettings) -> dict[str, Any]:
         "client.id": CLIENT_ID,
         "security.protocol": security.protocol,
         "logger": logging.getLogger("librdkafka"),
+        "allow.auto.create.topics": False,
+        "reconnect.backoff.max.ms": RECONNECT_MS,
+        # After bootstrapping again, a producer cannot find its group's coordinator for minutes.
+        "metadata.recovery.strategy": "none",
     }
     if security.tls:
         key_file = security.key_file or security.cert_file
@@ -54,9 +105,20 @@ def confluent_options(settings: KafkaSettings) -> dict[str, Any]:
         options |= {name: str(value) for name, value in tls.items() if value}
     if security.sasl:
         options["sasl.mechanism"] = security.mechanism
-        options["sasl.username"] = security.username
-        options["sasl.password"] = _secret(security.password, security.password_file)
-    return options
+        password = _secret(security.password, security.password_file)
+        login: dict[str, object] = {"sasl.username": security.username, "sasl.password": password}
+        if security.token_url:
+            login = {
+                "sasl.oauthbearer.method": "oidc",
+                "sasl.oauthbearer.token.endpoint.url": security.token_url,
+                "sasl.oauthbearer.client.id": security.username,
+                "sasl.oauthbearer.client.secret": password,
+                "sasl.oauthbearer.scope": security.scope,
+                "sasl.oauthbearer.extensions": ",".join(map("=".join, security.extensions.items())),
+                "https.ca.location": security.token_ca_file,
+            }
+        options |= {name: str(value) for name, value in login.items() if value}
+    return options | own | settings.properties
 
 
 def require_confluent(purpose: str) -> None:

@@ -33,7 +33,7 @@ def explain(error: BaseException, settings: KafkaSettings) -> str | None:
         cause = error.args[0]
         name, detail = cause.name(), cause.str()
     elif isinstance(error, errors.KafkaError):
-        name, detail = getattr(error, "message", None) or "", str(error)
+        name, detail = name_of(error), str(error)
         if isinstance(error, (*NO_CONNECTION, errors.InvalidReceiveError)):
             name = "_TRANSPORT"
         elif isinstance(error, TIMEOUTS):
@@ -43,13 +43,28 @@ def explain(error: BaseException, settings: KafkaSettings) -> str | None:
     return refusal(name, detail, settings) or _failure(name, detail, settings)
 
 
+def name_of(error: errors.KafkaError) -> str:
+    """The protocol's name for one of kafka-python's errors, some of which it gives only as text."""
+    if "InvalidTransactionTimeoutError" in str(error):
+        return "INVALID_TRANSACTION_TIMEOUT"
+    return getattr(error, "message", None) or ""
+
+
 def refusal(name: str, detail: str, settings: KafkaSettings) -> str | None:
     """Explain a failure that trying again will not mend. `name` is the protocol's for the error."""
     security, brokers = settings.security, settings.brokers
     who = f"user {security.username!r}" if security.sasl else "this client"
     match name:
         case "SASL_AUTHENTICATION_FAILED" | "_AUTHENTICATION":
-            return f"Kafka at {brokers} refused the password of {who} ({security.mechanism})"
+            proof = "token" if security.token_url else "password"
+            return f"Kafka at {brokers} refused the {proof} of {who} ({security.mechanism})"
+        case "INVALID_TRANSACTION_TIMEOUT":
+            return (
+                f"kafka.transaction_timeout ({settings.transaction_timeout:g} s) is above the "
+                "brokers' transaction.max.timeout.ms: lower it"
+            )
+        case "_INVALID_ARG" if "onfiguration property" in detail or "must be" in detail:
+            return f"kafka.properties: {detail}"
         case "UNSUPPORTED_SASL_MECHANISM":
             return (
                 f"Kafka at {brokers} does not offer kafka.security.mechanism {security.mechanism}"

@@ -2,16 +2,19 @@
 
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from typing import Any
 
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition, errors
 
 from streamer.errors import StreamerError
+from streamer.kafka.batches import joined, rows
+from streamer.kafka.client import Place
 from streamer.kafka.connection import python_options
 from streamer.kafka.errors import explain, explained, overheard
-from streamer.kafka.python_client.shared import columns
+from streamer.kafka.python_client import PythonReader
+from streamer.kafka.triage import at_once
 from streamer.records import Messages
 from streamer.settings.kafka import KafkaSettings
 
@@ -71,15 +74,16 @@ class Sender:
 def sending(settings: KafkaSettings, topic: str) -> Iterator[Sender]:
     """When the block ends without an error, the brokers have every message."""
     with explained(settings), overheard():
-        producer = KafkaProducer(
-            **python_options(settings),
-            allow_auto_create_topics=False,
+        options = python_options(
+            settings,
+            KafkaProducer,
             linger_ms=5,
             batch_size=1 << 17,
             metrics_enabled=False,
             # A new topic can refuse the first batch and take the second, out of order.
             max_in_flight_requests_per_connection=1,
         )
+        producer = KafkaProducer(**options)
         try:
             sender = Sender(producer, settings, topic)
             yield sender
@@ -94,7 +98,6 @@ def reading(settings: KafkaSettings, topic: str, partitions: int) -> Iterator[Ka
     consumer_options = {
         "isolation_level": "read_committed",
         "auto_offset_reset": "earliest",
-        "allow_auto_create_topics": False,
         "enable_auto_commit": False,
         "fetch_max_wait_ms": 100,
         "max_poll_records": 100_000,
@@ -102,31 +105,33 @@ def reading(settings: KafkaSettings, topic: str, partitions: int) -> Iterator[Ka
     with (
         explained(settings),
         overheard(),
-        closing(KafkaConsumer(**python_options(settings), **consumer_options)) as consumer,
+        closing(
+            KafkaConsumer(**python_options(settings, KafkaConsumer, **consumer_options))
+        ) as consumer,
     ):
         consumer.assign([TopicPartition(topic, number) for number in range(partitions)])
         yield consumer
 
 
-def sample(settings: KafkaSettings, partitions: int, each: int) -> dict[int, Messages]:
-    """Up to `each` messages of every input partition that has any.
+def sample(settings: KafkaSettings, inputs: Mapping[str, int], each: int) -> dict[Place, Messages]:
+    """Up to `each` messages of every partition that has any. `inputs` counts the partitions.
 
     They are the oldest if a new group starts at `earliest`, and otherwise the newest.
     """
-    with reading(settings, settings.topic, partitions) as consumer:
-        assigned = sorted(consumer.assignment())
-        starts, ends = consumer.beginning_offsets(assigned), consumer.end_offsets(assigned)
-        for partition, start in starts.items():
-            newest = max(start, ends[partition] - each)
-            consumer.seek(partition, newest if settings.start == "latest" else start)
-        records: dict[TopicPartition, list[Any]] = {partition: [] for partition in assigned}
+    places = [Place(topic, number) for topic, count in inputs.items() for number in range(count)]
+    runs: dict[Place, list[Messages]] = {place: [] for place in places}
+    with at_once(settings), overheard(), closing(PythonReader(settings, 0.05)) as reader:
+        starts = {}
+        for place in places:
+            first, end = reader.bounds(*place)
+            starts[place] = max(first, end - each) if settings.start == "latest" else first
+        reader.follow(starts)
         deadline = time.monotonic() + 3 * settings.connect_timeout
-        while assigned and time.monotonic() < deadline:
-            for partition, batch in consumer.poll(timeout_ms=200).items():
-                records[partition] += batch
-            full = [
-                p for p in assigned if len(records[p]) >= each or consumer.position(p) >= ends[p]
-            ]
-            consumer.pause(*full)
-            assigned = [partition for partition in assigned if partition not in full]
-    return {p.partition: columns(found[:each]) for p, found in records.items() if found}
+        while places and time.monotonic() < deadline:
+            for place, messages in reader.fetch(0.1).items():
+                runs[place].append(messages)
+            for place in list(places):
+                if sum(map(len, runs[place])) >= each or not reader.has_more(place):
+                    reader.pause(place)
+                    places.remove(place)
+    return {place: rows(joined(found), slice(each)) for place, found in runs.items() if found}

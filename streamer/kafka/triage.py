@@ -1,5 +1,8 @@
 """Which of a running daemon's failures are worth another try, for both clients alike."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from streamer.errors import StreamerError
 from streamer.kafka import errors
 from streamer.kafka.client import Interrupted
@@ -35,3 +38,12 @@ def triage(name: str, detail: str, settings: KafkaSettings) -> StreamerError | I
     if refusal := errors.refusal(name, detail, settings):
         return StreamerError(refusal)
     return Interrupted(detail)
+
+
+@contextmanager
+def at_once(settings: KafkaSettings) -> Iterator[None]:
+    """For a command, or the daemon's start, where nothing is tried again."""
+    try:
+        yield
+    except Interrupted as error:
+        raise StreamerError(f"cannot reach Kafka at {settings.brokers}: {error}") from error

@@ -1,6 +1,8 @@
 """Settings of `streamer run`: how often it commits, and what it does about unusable state."""
 
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 from streamer.settings.section import Duration, Section
 
@@ -8,6 +10,8 @@ from streamer.settings.section import Duration, Section
 class DaemonSettings(Section):
     """Commits, checkpoints and recovery."""
 
+    batch_delay: Annotated[Duration, Field(le=5)] = 0.2
+    """The longest that a trickle of messages waits to be scored as one batch, up to 5s."""
     commit_interval: Duration = 5.0
     """Time between offset commits while there is nothing to publish. Events commit at once."""
     checkpoint_interval: Duration = 30.0
@@ -15,6 +19,6 @@ class DaemonSettings(Section):
     checkpoint_max_interval: Duration = 900.0
     """A checkpoint larger than the input since the last one is put off, for at most this long."""
     on_bad_state: Literal["stop", "discard"] = "stop"
-    """What to do with stored state that is damaged, newer, or learned from other features."""
+    """What to do with stored state that is damaged, newer, or learned with another `input.key`."""
     on_lost_input: Literal["stop", "skip"] = "stop"
     """What to do when retention has deleted input that the stored state has not seen."""

@@ -60,6 +60,7 @@ class Store:
         self.open_incidents: dict[str, Event] = {}
         """The last published event of each, by the incident's id."""
         self._open_keys: dict[str, list[bytes]] = {}
+        self._unnoted: list[Event] = []
         self._read_open_incidents()
 
     def read(self) -> Stored | None:
@@ -113,11 +114,21 @@ class Store:
         deleted, self._unused = self._unused.difference(head), set(head)
         return list(parts.items()), list(head.items()), [(key, None) for key in sorted(deleted)]
 
+    def adopt(self, events: Iterable[Event]) -> None:
+        """Take note of events that were published earlier. The next `note` writes them."""
+        for event in events:
+            self._unnoted.append(event)
+            self.open_incidents[event.incident] = event
+            if event.type == "resolved":
+                del self.open_incidents[event.incident]
+
     def note(self, events: Iterable[Event]) -> list[Record]:
         """The records that bring the open incidents up to date, to be written with `events`."""
         written: list[Record] = []
         replaced: list[bytes] = []
-        for incident, event in {event.incident: event for event in events}.items():
+        latest = {event.incident: event for event in (*self._unnoted, *events)}
+        self._unnoted = []
+        for incident, event in latest.items():
             self.open_incidents.pop(incident, None)
             replaced += self._open_keys.pop(incident, [])
             if event.type != "resolved":

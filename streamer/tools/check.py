@@ -2,18 +2,30 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 
 import click
 import numpy as np
 
+from streamer.daemon import restore
+from streamer.daemon.commit import Lease
+from streamer.daemon.outbox import with_true_reason
+from streamer.daemon.scorer import new_pipeline
+from streamer.daemon.shared import Label
+from streamer.daemon.watch import View
 from streamer.decode import Decoder, Notice, Rejected, load_priors
 from streamer.errors import StreamerError
-from streamer.kafka import plain, topics
+from streamer.kafka import admin, plain, topics
 from streamer.kafka.access import verify_access
+from streamer.kafka.client import Place
+from streamer.kafka.errors import overheard
+from streamer.kafka.python_client import PythonReader
+from streamer.kafka.triage import at_once
 from streamer.logs import printable
-from streamer.records import Feature, Messages
+from streamer.records import Feature, Messages, Priors
 from streamer.settings import Settings
+from streamer.state import BadState, Store
 
 _MOST_FEATURES_SHOWN = 64
 _LABEL_WIDTH = 10
@@ -31,13 +43,13 @@ class Findings:
     """What the decoder made of a sample of each partition."""
 
     filtered: int = 0
-    rejected: list[tuple[int, Rejected]] = field(default_factory=list)
+    rejected: list[tuple[Label, Rejected]] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
-    features: dict[int, Sequence[Feature]] = field(default_factory=dict)
-    records: Counter[tuple[int, str]] = field(default_factory=Counter)
+    features: dict[Label, Sequence[Feature]] = field(default_factory=dict)
+    records: Counter[tuple[Label, str]] = field(default_factory=Counter)
     """By partition and key."""
 
-    def homes(self) -> dict[str, list[int]]:
+    def homes(self) -> dict[str, list[Label]]:
         """The partitions of each key."""
         homes = defaultdict(list)
         for partition, key in self.records:
@@ -47,21 +59,24 @@ class Findings:
 
 def check(settings: Settings, sample: int) -> None:
     kafka = settings.kafka
-    features, _ = load_priors(settings)
+    features, priors = load_priors(settings)
     _say("Settings", ["valid"])
     found = topics.survey(kafka)
-    verify_access(kafka)
+    verify_access(kafka, found)
     login = f" as {kafka.security.username}" if kafka.security.sasl else ""
     _say("Kafka", [f"reached {kafka.brokers} ({kafka.security.protocol}{login})"])
     _say(
         "Topics",
         [
-            f"{kafka.topic}: the input, {_count(found.partitions, 'partition')}",
+            *(f"{name}: the input, {_count(n, 'partition')}" for name, n in found.inputs.items()),
             *(f"{topic.name}: exists" for topic in found.present),
             *(f"{topic.name}: would be created" for topic in found.missing),
         ],
     )
-    messages = plain.sample(kafka, found.partitions, sample)
+    if kafka.guarantee == "exactly_once":
+        _say("Commits", ["a transaction works"])
+    _say("State", _state(settings, found, priors))
+    messages = plain.sample(kafka, found.inputs, sample)
     if not messages:
         _say("Sample", ["the topic is empty, so there is nothing to try the input settings on"])
         return
@@ -77,18 +92,59 @@ def check(settings: Settings, sample: int) -> None:
         raise StreamerError(problem)
 
 
+def _state(settings: Settings, survey: topics.Survey, priors: Priors) -> list[str]:
+    """Load each partition's state as the daemon would, and raise where it would stop."""
+    kafka = settings.kafka
+    names = [*survey.scored, *(topic.name for topic in survey.present)]
+    view = View(found=admin.ask(kafka, lambda client: topics.describe(client, names)))
+    outcomes: Counter[str] = Counter()
+    with at_once(kafka), overheard(), closing(PythonReader(kafka, 0.01)) as reader:
+        for topic in survey.scored:
+            if state := view.found.get(kafka.state_topic_of(topic)):
+                for number in range(min(state.partitions, view.require(topic).partitions)):
+                    outcomes[_load(settings, view, reader, Place(topic, number), priors)] += 1
+    del outcomes[""]
+    told = [f"{_count(count, 'partition')}: {outcome}" for outcome, count in outcomes.items()]
+    return told or ["none is stored, so every stream warms up"]
+
+
+def _load(
+    settings: Settings, view: View, reader: PythonReader, place: Place, priors: Priors
+) -> str:
+    """The offset is read second, since a running daemon may commit meanwhile."""
+    state = Place(settings.kafka.state_topic_of(place.topic), place.partition)
+    try:
+        if not (stored := Store(restore.state_records(reader, state, Lease(place), [])).read()):
+            return ""
+        committed = restore.committed_position(reader, place)
+        source = restore.offsets(reader, place, committed, view.require(place.topic).id)
+        restore.continued_head(
+            settings, stored, restore.blank_head(settings, view, place, 0), source
+        )
+        with restore.loading():
+            _, pipeline = new_pipeline(settings, place, stored.features, priors)
+            pipeline.load(restore.parts_of_format_2(stored))
+    except BadState as error:
+        restore.refuse_or_discard(settings, place, error)
+        return "would be discarded"
+    return f"format {stored.format}, usable"
+
+
 def _decode(
-    settings: Settings, features: Sequence[Feature] | None, sample: Mapping[int, Messages]
+    settings: Settings, features: Sequence[Feature] | None, sample: Mapping[Place, Messages]
 ) -> Findings:
     findings = Findings()
-    for partition, messages in sample.items():
+    for place, messages in sample.items():
+        partition = (
+            f"{place.topic}:{place.partition}" if settings.kafka.several else place.partition
+        )
         decoder = Decoder(settings, features)
         parts = [decoder.decode(messages), decoder.flush()]
         if decoder.features:
             findings.features[partition] = decoder.features
         for decoded in parts:
             findings.filtered += decoded.filtered
-            findings.rejected += ((partition, rejected) for rejected in decoded.rejected)
+            findings.rejected += ((partition, with_true_reason(one)) for one in decoded.rejected)
             findings.notices += decoded.notices
             if batch := decoded.batch:
                 for index, count in zip(*np.unique_counts(batch.key_index), strict=True):
@@ -111,7 +167,7 @@ def _rejections(findings: Findings) -> Iterator[str]:
 
 
 def _features(findings: Findings) -> Iterator[str]:
-    choices: dict[str, list[int]] = defaultdict(list)
+    choices: dict[str, list[Label]] = defaultdict(list)
     for partition, features in findings.features.items():
         names = [_describe(feature) for feature in features[:_MOST_FEATURES_SHOWN]]
         more = ", ..." if len(features) > len(names) else ""
@@ -145,7 +201,9 @@ def _streams(settings: Settings, findings: Findings) -> Iterator[str]:
         )
     if max(partitions.values()) > settings.keys.limit:
         yield f"keys past keys.limit ({settings.keys.limit:,} a partition) would share one model"
-    if all(len(home) == 1 for home in homes.values()):
+    if settings.kafka.rekey:
+        yield f"kafka.rekey brings each key's records together in {settings.kafka.rekey_topic}"
+    elif all(len(home) == 1 for home in homes.values()):
         yield "the key follows the partitioning: each was in one partition"
 
 
@@ -157,13 +215,13 @@ def _problem(settings: Settings, findings: Findings) -> str | None:
         suspect = _SUSPECTS.get(commonest, "input.format, or try a --preset")
         return f"no sampled message gives a usable record: check {suspect}"
     split = {key: home for key, home in findings.homes().items() if len(home) > 1}
-    if settings.input.key and split:
+    if settings.input.key and split and not settings.kafka.rekey:
         key, home = next(iter(split.items()))
         return (
             f"the topic is not partitioned by --key {','.join(settings.input.key)}: {key!r} is in "
             f"partitions {home}, and would have a model in each "
             f"({len(split):,} of {len(findings.homes()):,} keys are split); "
-            "have the producer send that field as the message key"
+            "have the producer send that field as the message key, or set kafka.rekey=true"
         )
     return None
 

@@ -1,15 +1,9 @@
-"""State that cannot be used stops the daemon with the way on, and is left as it was."""
+"""A start after things have changed: incidents still resolve, and unusable state is kept."""
 
-import itertools
-
+import pytest
 from kafka import KafkaConsumer, OffsetAndMetadata, TopicPartition
 
-from tests.support.daemon import eventually
-from tests.support.workload import messages
-
-
-def send(broker, topic, start, stop):
-    broker.send(topic, [value for _, value in itertools.islice(messages(0, 1), start, stop)])
+from tests.support.workload import assert_paired, send
 
 
 def learned(broker, start, client="kafka-python"):
@@ -70,20 +64,32 @@ def test_deleted_input_stops_the_daemon_until_told_to_skip_it(broker, start, cli
     assert daemon.metric("streamer_records_total", outcome="scored") == 20
 
 
-def test_added_partitions_stop_the_daemon_until_the_state_topic_has_as_many(broker, start):
-    first = learned(broker, start)
+@pytest.mark.parametrize(
+    ("changed", "faults"),
+    [
+        ({"detector.warmup": 700}, None),
+        ({"incidents.min_score": 1000, "detector.false_alarm_rate": 0.05}, None),
+        ({"detector.warmup": 700}, {"ignored_stored_settings": True}),
+        ({"detector.warmup": 400}, {"ignored_stored_settings": True}),
+    ],
+    ids=["warm-up", "thresholds", "a version that misses it", "a version that sees it otherwise"],
+)
+def test_an_incident_resolves_under_its_id_after_a_kill_and_a_change(
+    broker, start, changed, faults
+):
+    topic, static = broker.topic(), {"kafka.instance_id": "only"}
+    send(broker, topic, 0, 630)
+    first = start(topic, settings=static)
+    broker.wait_until_consumed(first.group, topic)
+    first.kill()
+    before = broker.read_json(first.alerts_topic)
+    assert before[-1]["type"] != "resolved"
 
-    def widen(topic):
-        with broker.admin() as admin:
-            admin.create_partitions({topic: 2})
-            eventually(lambda: len(admin.describe_topics([topic])[0]["partitions"]) == 2)
+    send(broker, topic, 630, 890)
+    second = start(topic, settings=static | changed, faults=faults)
 
-    widen(first.topic)
-    assert "--alter --partitions 2" in last_words(start(first.topic))
-
-    widen(first.state_topic)
-    daemon = start(first.topic)
-    daemon.wait_for_log("the input has gained partitions")
-    daemon.wait_for_log("partition restored", 2)
-    offsets = {entry["partition"]: entry["offset"] for entry in daemon.logs("partition restored")}
-    assert offsets == {0: 250, 1: 0}
+    assert second.wait_for_log("partition restored")["rereads"] == 630
+    broker.wait_until_consumed(first.group, topic)
+    events = broker.read_json(first.alerts_topic)
+    assert_paired(events)
+    assert {event["incident"] for event in events[len(before) :]} == {before[-1]["incident"]}

@@ -10,12 +10,7 @@ from kafka import KafkaProducer
 
 from tests.support.daemon import eventually
 from tests.support.registry import Registry
-from tests.support.workload import messages, published, readings, undisturbed
-
-
-def send(broker, topic, start, stop):
-    keys, values = zip(*itertools.islice(messages(0, pumps=1), start, stop), strict=True)
-    broker.send(topic, values, keys=keys, partition=0)
+from tests.support.workload import published, readings, send, undisturbed
 
 
 def stream(daemon):

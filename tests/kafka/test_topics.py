@@ -42,7 +42,6 @@ def test_replicas_that_start_together_all_find_their_topics(broker):
     [
         (2, {}, "would delete state in use; run: kafka-configs.sh .* cleanup.policy=compact"),
         (2, {"cleanup.policy": "compact,delete"}, "would delete state in use"),
-        (1, {"cleanup.policy": "compact"}, "kafka-topics.sh .* --alter --partitions 2"),
         (2, {"cleanup.policy": "compact", "max.message.bytes": "100000"}, "too small"),
     ],
 )

@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import urllib.error
 import urllib.request
 from pathlib import Path
 
@@ -112,6 +113,15 @@ class Daemon:
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with opener.open(self.url + path, timeout=30) as response:
             return response.read().decode()
+
+    def unready(self):
+        """The text of /readyz if that is not 200, or else None."""
+        try:
+            self.get("/readyz")
+        except urllib.error.HTTPError as answer:
+            with answer:
+                return answer.read().decode()
+        return None
 
     def status(self):
         return json.loads(self.get("/status"))

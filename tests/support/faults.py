@@ -3,10 +3,13 @@
 slow_refit    [n, seconds]  the nth refit takes that much longer
 failed_refits n             every refit from the nth on raises
 failed_polls  n             every nth poll that has fetched messages raises instead
+stuck         true          the first poll never returns
+ignored_stored_settings     re-reading gives other scores, as with another version
 kill, freeze  moment        SIGKILL or SIGSTOP to itself, the first time that it gets there
 
 A moment is "refit", or a step of the commit that has just been acknowledged: "events", "offset",
-"parts" or "head". Those of the commit count only from the first one with events on.
+"parts" or "head". Those of the commit count only from the first one with events on. "rekeyed" is
+after the first messages have been sent to the internal topic.
 """
 
 import itertools
@@ -14,13 +17,14 @@ import json
 import os
 import signal
 import sys
+import threading
 import time
 from dataclasses import replace
 
 import structlog
 
 from streamer.cli import main
-from streamer.daemon.commit import Committer
+from streamer.daemon import restore
 from streamer.engine import refit
 from streamer.kafka import clients
 from streamer.kafka.client import Interrupted
@@ -29,7 +33,7 @@ log = structlog.get_logger()
 
 
 def install(faults):
-    fit_model, commit, refits = refit.fit_model, Committer.commit, itertools.count(1)
+    fit_model, choose, refits = refit.fit_model, clients.choose, itertools.count(1)
 
     def reached(moment):
         for name, number in (("kill", signal.SIGKILL), ("freeze", signal.SIGSTOP)):
@@ -53,29 +57,31 @@ def install(faults):
     class Watched:
         armed = False
 
-        def __init__(self, writer):
-            self.begin, self.end, self._writer = writer.begin, writer.end, writer
+        def __init__(self, settings, name):
+            self._writer = choose(settings).writer(settings, name)
+
+        def __getattr__(self, name):
+            return getattr(self._writer, name)
 
         def send(self, records):
             self._writer.send(records)
-            if records and records[0].value:
-                if records[0].topic.endswith("alerts"):
-                    Watched.armed = True
-                    reached("events")
-                elif Watched.armed and ".state." in records[0].topic:
-                    reached("head" if records[0].key.startswith(b"head") else "parts")
+            if any(record.topic.endswith("alerts") for record in records):
+                Watched.armed = True
+                reached("events")
+            elif records and records[0].topic.endswith("rekeyed"):
+                reached("rekeyed")
+            elif Watched.armed and records and records[0].value:
+                for prefix, moment in ((b"head", "head"), (b"part", "parts")):
+                    if ".state." in records[0].topic and records[0].key.startswith(prefix):
+                        reached(moment)
 
-        def send_offset(self, offset):
-            self._writer.send_offset(offset)
+        def send_offsets(self, *arguments):
+            self._writer.send_offsets(*arguments)
             if Watched.armed:
                 reached("offset")
 
-    def watched_commit(self, *arguments):
-        watched = Committer(Watched(self.writer), self.store, self.state_topic, self.partition)
-        return commit(watched, *arguments)
-
-    def troubled_member(settings, listener):
-        member = choose(settings).member(settings, listener)
+    def troubled_member(settings, *arguments):
+        member = choose(settings).member(settings, *arguments)
         poll, polls = member.poll, itertools.count(1)
 
         def troubled_poll(timeout):
@@ -83,13 +89,20 @@ def install(faults):
                 raise Interrupted("a planted failure")
             return fetched
 
-        member.poll = troubled_poll
+        def stuck_poll(timeout):
+            log.info("fault: stuck")
+            threading.Event().wait()
+
+        if "failed_polls" in faults:
+            member.poll = troubled_poll
+        if "stuck" in faults:
+            member.poll = stuck_poll
         return member
 
-    refit.fit_model, Committer.commit = troubled_fit, watched_commit
-    if "failed_polls" in faults:
-        choose = clients.choose
-        clients.choose = lambda settings: replace(choose(settings), member=troubled_member)
+    if "ignored_stored_settings" in faults:
+        restore.with_scoring_settings = lambda *_: None
+    refit.fit_model = troubled_fit
+    clients.choose = lambda s: replace(choose(s), member=troubled_member, writer=Watched)
 
 
 if __name__ == "__main__":

@@ -10,8 +10,9 @@ import uuid
 import msgspec
 import pytest
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
+from kafka.admin import ConfigResource
 
-from tests.support.broker import Cluster, needed_programs
+from tests.support.broker import POLICY, Cluster, needed_programs
 from tests.support.daemon import eventually
 from tests.support.tools import require
 
@@ -46,6 +47,20 @@ class Broker:
             wanted = {"num_partitions": partitions, "configs": configs or {}}
             admin.create_topics({name: wanted}, wait_for_metadata=True)
         return name
+
+    def delete(self, topic):
+        with self.admin() as admin:
+            admin.delete_topics([topic])
+            eventually(lambda: topic not in admin.list_topics())
+
+    def config(self, topic):
+        with self.admin() as admin:
+            found = admin.describe_configs([ConfigResource("topic", topic)], config_filter="all")
+        return {name: entry["value"] for name, entry in found["topic"][topic].items()}
+
+    def configure(self, topic, configs):
+        with self.admin() as admin:
+            admin.alter_configs([ConfigResource("topic", topic, configs)])
 
     def topics(self):
         with self.admin() as admin:
@@ -151,7 +166,11 @@ def broker():
 
 @pytest.fixture(scope="session")
 def secure_cluster():
-    """One node with SASL_SSL and mutual-TLS listeners, where only ACLs let a user in."""
+    """One node with SASL_SSL and mutual-TLS listeners, where only ACLs let a user in.
+
+    Like a managed service, it limits transactions to a minute and refuses small segments.
+    """
     require_kafka()
-    with Cluster(secure=True) as cluster:
+    limits = {"transaction.max.timeout.ms": 60_000, "create.topic.policy.class.name": POLICY.stem}
+    with Cluster(secure=True, properties=limits) as cluster:
         yield cluster

@@ -8,8 +8,8 @@ import numpy as np
 from kafka import KafkaProducer
 
 from streamer.decode import Decoder
-from streamer.engine import Engine
 from streamer.events import KafkaSource
+from streamer.pipeline import Pipeline
 from streamer.records import Messages
 from streamer.settings.load import load_settings
 from tests.support.kafka import IN_ORDER
@@ -37,6 +37,23 @@ def messages(partition, pumps=2):
         yield reading["pump"].encode(), msgspec.json.encode(reading)
         if count % 97 == 0:
             yield b"", b"not JSON %d" % count
+
+
+def send(broker, topic, start, stop, partition=0):
+    """Messages `start` to `stop` of one pump."""
+    keys, values = zip(*itertools.islice(messages(partition, pumps=1), start, stop), strict=True)
+    broker.send(topic, values, keys=keys, partition=partition)
+
+
+def assert_paired(events):
+    """Each incident opens once, before all else, and has resolved, once and at the end."""
+    steps = {}
+    for event in events:
+        steps.setdefault(event["incident"], []).append(event["type"])
+    assert steps
+    for types in steps.values():
+        assert types == ["opened", *["updated"] * (len(types) - 2), "resolved"], steps
+    assert len({event["id"] for event in events}) == len(events)
 
 
 class Feed(threading.Thread):
@@ -89,10 +106,9 @@ def undisturbed(broker, topic, settings=SETTINGS):
         )
         decoder = Decoder(settings)
         decoded = decoder.decode(Messages(values, keys, np.array(offsets), np.array(times)))
-        engine = Engine(settings, decoder.features, KafkaSource(topic, partition, 0))
-        output = engine.process(decoded.batch)
-        if output.events:
-            events[partition] = msgspec.json.decode(msgspec.json.encode(output.events))
+        result = Pipeline(settings, KafkaSource(topic, partition, 0)).process(decoded)
+        if found := [event for scored in result.scored for event in scored.output.events]:
+            events[partition] = msgspec.json.decode(msgspec.json.encode(found))
         if decoded.rejected:
             letters[partition] = [(one.offset, one.value) for one in decoded.rejected]
     return events, letters

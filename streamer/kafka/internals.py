@@ -1,0 +1,97 @@
+"""Every use of kafka-python beyond its public interface. They are why 3.0 is pinned.
+
+tests/kafka/test_internals.py has a test for each, which fails if the library changes.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from kafka.net.compat import KafkaNetClient
+from kafka.net.transport import KafkaSSLTransport, KafkaTCPTransport
+
+from streamer.kafka import batches
+from streamer.kafka.client import Place
+
+
+def client_that_creates_no_topics(**config: Any) -> Any:
+    """The library drops `allow_auto_create_topics` on the way to its metadata requests."""
+    client = KafkaNetClient(**config)
+    client.cluster.config["allow_auto_create_topics"] = False
+    return client
+
+
+def _keeping_last_answer(receive: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """The library drops an answer that arrives together with the end of the connection, as the
+    refusal of a password does. The next read finds the end again."""
+
+    def receive_all(transport: Any) -> tuple[bytes, Exception | None]:
+        data, error = receive(transport)
+        return data, None if data else error
+
+    return receive_all
+
+
+for _transport in (KafkaTCPTransport, KafkaSSLTransport):
+    _transport._sock_recv = _keeping_last_answer(_transport._sock_recv)
+
+
+def advertised_brokers(admin: Any) -> list[str]:
+    """The public way needs a connection to one of them."""
+    return [f"{broker.host}:{broker.port}" for broker in admin._manager.cluster.brokers()]
+
+
+class ChunkedFetches:
+    """Makes a consumer's `poll` return `batches.Chunk`s, and count those as its records."""
+
+    def __init__(self, consumer: Any) -> None:
+        self.positions: dict[Place, int] = {}
+        """The offset after the last chunk that `poll` has taken."""
+        self.ends: dict[Place, int] = {}
+        """The last stable offset, as of the last fetch."""
+        self._parse = consumer._fetcher._parse_fetched_data
+        consumer._fetcher._parse_fetched_data = self._parse_in_chunks
+
+    def _parse_in_chunks(self, fetch: Any) -> Any:
+        """The library still deals with the partition's error code."""
+        if records := self._parse(fetch):
+            self.ends[Place(*fetch.topic_partition)] = fetch.partition_data.last_stable_offset
+            records.record_iterator = self._chunks(fetch, records)
+        return records
+
+    def _chunks(self, fetch: Any, records: Any) -> Iterator[batches.Chunk]:
+        data, place = fetch.partition_data, Place(*fetch.topic_partition)
+        aborted = [(one.first_offset, one.producer_id) for one in data.aborted_transactions or ()]
+        content = bytes(data.records or b"")
+        records.bytes_read = len(content)  # which gives the other partitions the next turn
+        for chunk in batches.chunks(content, fetch.fetched_offset, aborted):
+            self.positions[place] = records.next_fetch_offset = chunk.next_offset
+            records.leader_epoch = chunk.leader_epoch
+            if chunk.messages:
+                yield chunk
+        records.drain()
+
+
+async def sleep_beside_heartbeats(consumer: Any, seconds: float) -> None:
+    """A rebalance listener runs on the library's own event loop, which is not asyncio's."""
+    await consumer._net.sleep(seconds)
+
+
+def must_join(consumer: Any) -> bool:
+    """Whether the next poll will join the group.
+
+    A duplicate instance id only stops the heartbeats. Joining again makes the poll raise it.
+    """
+    coordinator = consumer._coordinator
+    if coordinator.stable() and not coordinator._heartbeat_enabled:
+        coordinator.request_rejoin()
+    return bool(coordinator.need_rejoin())
+
+
+def forget_assignment(assignor: Any) -> None:
+    """Or the next join would still claim the partitions that were lost."""
+    assignor.member_assignment = None
+
+
+def stop_sending(producer: Any) -> None:
+    """`close` gives up, and leaves the sending thread running, if its flush times out."""
+    producer._sender.force_close()
