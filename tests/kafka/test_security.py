@@ -1,15 +1,22 @@
 """TLS, SASL and ACLs against a broker that enforces them."""
 
+import shlex
+import time
+
 import pytest
 import trustme
+from cryptography.hazmat.primitives.asymmetric import rsa
 from kafka.admin import ACL, ACLOperation, ACLPermissionType, ResourcePattern, ResourceType
 from kafka.admin import ACLResourcePatternType as Pattern
 
+from streamer.kafka import topics
+from streamer.settings.kafka import KafkaSettings
 from tests.support.command import error_line, streamer
 from tests.support.credentials import pkcs8
 from tests.support.daemon import Daemon, eventually
 from tests.support.kafka import Broker, unique
 from tests.support.pump import PUMP_SETTINGS, pump_rows
+from tests.support.tokens import TokenServer
 
 CLIENTS = ["kafka-python", "confluent"]
 WRONG = "not-the-password"
@@ -38,10 +45,17 @@ class Site:
             "ids": (ResourceType.TRANSACTIONAL_ID, f"{name}:", Pattern.PREFIXED, ["WRITE"]),
         }
         needed.pop(without, None)
-        allow = ACLPermissionType.ALLOW
+        self._create(ACLPermissionType.ALLOW, needed.values())
+
+    def deny_writing(self, topic):
+        self._create(
+            ACLPermissionType.DENY, [(ResourceType.TOPIC, topic, Pattern.LITERAL, ["WRITE"])]
+        )
+
+    def _create(self, kind, rules):
         acls = [
-            ACL("User:detector", "*", ACLOperation[operation], allow, ResourcePattern(*resource))
-            for *resource, operations in needed.values()
+            ACL("User:detector", "*", ACLOperation[operation], kind, ResourcePattern(*resource))
+            for *resource, operations in rules
             for operation in operations
         ]
         with self.broker.admin() as admin:
@@ -196,6 +210,9 @@ def test_without_the_right_to_create_topics_the_commands_are_given(site):
     (state,) = (command for command in commands if ".state." in command)
     assert state.startswith("kafka-topics.sh --bootstrap-server 127.0.0.1:")
     assert "--create --partitions 1 --config cleanup.policy=compact" in state
+    words = shlex.split(state)
+    configs = dict(word.split("=") for word in words if "=" in word)
+    site.broker.topic(name=words[words.index("--topic") + 1], configs=configs)  # The policy agrees.
 
 
 def test_a_user_who_may_only_read_cannot_produce(site, tmp_path):
@@ -207,3 +224,67 @@ def test_a_user_who_may_only_read_cannot_produce(site, tmp_path):
         "produce", file, "--brokers", address, "--topic", site.topic, settings=security
     )
     assert error_line(result).endswith(f"lacks an ACL: Write on topic '{site.topic}'")
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+def test_the_daemon_logs_in_with_oidc_and_outlives_its_token(site, client):
+    site.allow()
+    secret = site.credentials.password
+    with TokenServer(site.credentials.signing_key, secret, lifetime=6) as server:
+        address, security = site.sasl(mechanism="OAUTHBEARER", token_url=server.url, scope="read")
+        settings = PUMP_SETTINGS | security | {"log.level": "debug"}
+        with start(address, site.topic, client, settings) as daemon:
+            time.sleep(6)
+            site.broker.send(site.topic, pump_rows())
+            assert site.broker.read_json(daemon.alerts_topic, at_least=1)[0]["type"] == "opened"
+            assert daemon.stop() == 0
+    assert server.forms[0] == {"grant_type": ["client_credentials"], "scope": ["read"]}
+    assert len(server.granted) > 1
+    assert not any(hidden in daemon.output for hidden in (secret, *server.granted))
+
+
+def test_a_wrong_client_secret_and_a_foreign_token_are_told_apart(site):
+    foreign_key = rsa.generate_private_key(65537, 2048)
+    with TokenServer(foreign_key, site.credentials.password) as server:
+        oidc = {"mechanism": "OAUTHBEARER", "token_url": server.url}
+        message = error_line(site.check(site.sasl(**oidc, password=WRONG)))
+        assert message.endswith("refused client 'detector': invalid_client")
+        assert "refused the token of user 'detector'" in error_line(site.check(site.sasl(**oidc)))
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+def test_a_right_that_is_withdrawn_ends_the_daemon_and_is_named(site, client):
+    site.allow()
+    address, security = site.sasl()
+    with start(address, site.topic, client, security) as daemon:
+        daemon.wait_for_log("partition restored")
+        site.deny_writing(daemon.dead_letter_topic)
+        site.broker.send(site.topic, [b"not JSON"])
+        assert daemon.wait(30) == 1
+    assert "lacks an ACL" in daemon.output.splitlines()[-1]
+    assert daemon.dead_letter_topic in daemon.output.splitlines()[-1]
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+def test_check_and_run_both_name_a_transaction_timeout_above_the_limit(site, client):
+    site.allow()
+    address, security = site.sasl()
+    security |= {"kafka.transaction_timeout": "2m"}
+    message = error_line(site.check((address, security), "--client", client))
+    assert "kafka.transaction_timeout (120 s) is above" in message
+    with start(address, site.topic, client, security) as daemon:
+        assert daemon.wait(30) == 1
+    assert daemon.output.splitlines()[-1] == f"Error: {message}"
+
+
+def test_the_state_topic_falls_back_to_what_the_policy_allows(site):
+    settings = KafkaSettings(
+        brokers=site.broker.address,
+        topic=site.topic,
+        group=site.group,
+        state_topic_config={"min.compaction.lag.ms": 1000},
+    )
+    topics.prepare(settings)
+    config = site.broker.config(settings.state_topic)
+    assert (config["cleanup.policy"], config["segment.bytes"]) == ("compact", "52428800")
+    assert config["min.compaction.lag.ms"] == "1000"

@@ -49,3 +49,26 @@ def test_a_group_that_makes_no_topic_name_is_refused():
 def test_credentials_that_would_be_ignored_are_refused(given, message):
     with pytest.raises(ValidationError, match=message):
         SecuritySettings(**given)
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"properties": {"acks": 1}},
+        {"properties": {"isolation": {"level": "read_uncommitted"}}},
+        {"properties": {"ENABLE_AUTO_COMMIT": True}},
+        {"topic_config": {"cleanup.policy": "delete"}},
+        {"state_topic_config": {"max.message.bytes": 1000}},
+    ],
+)
+def test_what_would_break_the_guarantees_cannot_be_passed_through(given):
+    with pytest.raises(ValueError, match="would break the guarantees"):
+        KafkaSettings(**given)
+
+
+def test_several_topics_each_have_their_own_state():
+    settings = KafkaSettings(topic=["plant", " site.* ", "plant"])
+    assert settings.topic == "plant,site.*"
+    assert settings.state_topic_of("site.a") == "streamer.state.site.a"
+    with pytest.raises(ValueError, match="must contain"):
+        KafkaSettings(topic="a,b", state_topic="one")

@@ -22,6 +22,7 @@ from tests.support.credentials import Credentials
 
 HOST = "127.0.0.1"
 POM = Path(__file__).with_name("broker-pom.xml")
+POLICY = Path(__file__).with_name("SegmentPolicy.java")
 CACHE = Path(__file__).parents[2] / ".kafka"
 JARS = CACHE / hashlib.sha256(POM.read_bytes()).hexdigest()[:12]
 QUICK_JVM = ["-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"]
@@ -86,17 +87,22 @@ class Cluster:
     def start(self, node=None):
         """Start one node, or all, and wait until they serve."""
         fetch()
+        if POLICY.stem in self._properties.values():
+            compiler = _java("com.sun.tools.javac.Main", "-d", self.folder, POLICY)
+            subprocess.run(compiler, check=True)
         nodes = self._chosen(node)
+        allowed = self.credentials.java_options() if self.credentials else []
         for n in nodes:
             config = self.folder / f"{n}.properties"
             if not config.exists():
                 config.write_text("".join(f"{k}={v}\n" for k, v in self._config(n).items()))
                 users = self.credentials.format_arguments() if self.credentials else []
                 tool = ["kafka.tools.StorageTool", "format", f"--cluster-id={self._id}"]
-                subprocess.run(_java(*tool, "-c", config, *users), check=True, capture_output=True)
+                command = _java(*tool, "-c", config, *users)
+                subprocess.run(command, check=True, stdout=subprocess.DEVNULL, cwd=self.folder)
             with self._log(n).open("w") as log:
                 self._processes[n] = subprocess.Popen(
-                    _java("kafka.Kafka", config), stdout=log, stderr=log, cwd=self.folder
+                    _java(*allowed, "kafka.Kafka", config), stdout=log, stderr=log, cwd=self.folder
                 )
         for n in nodes:
             self._wait_until_started(n)
@@ -191,7 +197,7 @@ class Cluster:
 
 
 def _java(*arguments):
-    return ["java", *QUICK_JVM, "-cp", f"{JARS}/*", *arguments]
+    return ["java", *QUICK_JVM, "-cp", f"{JARS}/*:.", *arguments]
 
 
 @click.command()

@@ -3,6 +3,7 @@
 import secrets
 
 import trustme
+from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.serialization import (
     BestAvailableEncryption,
     Encoding,
@@ -10,6 +11,8 @@ from cryptography.hazmat.primitives.serialization import (
     PrivateFormat,
     load_pem_private_key,
 )
+
+from tests.support import tokens
 
 
 class Credentials:
@@ -24,6 +27,11 @@ class Credentials:
         self.cert_file = folder / "client.pem"
         self.key_file = folder / "client.key"
         self._broker_file = folder / "broker.pem"
+
+        self.signing_key = rsa.generate_private_key(65537, 2048)
+        """Of the tokens that the broker accepts."""
+        self._key_set_file = folder / "keys.json"
+        self._key_set_file.write_text(tokens.key_set(self.signing_key))
 
         authority = trustme.CA()
         authority.cert_pem.write_to_path(self.ca_file)
@@ -41,6 +49,9 @@ class Credentials:
             for bits in (256, 512)
         ]
 
+    def java_options(self):
+        return [f"-Dorg.apache.kafka.sasl.oauthbearer.allowed.urls={self._key_set_file.as_uri()}"]
+
     def broker_properties(self):
         modules = "org.apache.kafka.common.security"
         users = " ".join(f'user_{user}="{self.password}"' for user in self.USERS)
@@ -54,7 +65,18 @@ class Credentials:
             "ssl.truststore.location": self.ca_file,
             "ssl.principal.mapping.rules": "RULE:.*CN=([^,]*).*/$1/",
             "listener.name.ssl.ssl.client.auth": "required",
-            "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
+            "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER",
+            "sasl.oauthbearer.jwks.endpoint.url": self._key_set_file.as_uri(),
+            "sasl.oauthbearer.expected.audience": tokens.AUDIENCE,
+            "sasl.oauthbearer.expected.issuer": tokens.ISSUER,
+            "sasl.oauthbearer.clock.skew.seconds": 0,
+            "listener.name.sasl_ssl.oauthbearer.connections.max.reauth.ms": 3_600_000,
+            "listener.name.sasl_ssl.oauthbearer.sasl.server.callback.handler.class": (
+                f"{modules}.oauthbearer.OAuthBearerValidatorCallbackHandler"
+            ),
+            "listener.name.sasl_ssl.oauthbearer.sasl.jaas.config": (
+                f"{modules}.oauthbearer.OAuthBearerLoginModule required;"
+            ),
             "listener.name.sasl_ssl.plain.sasl.jaas.config": (
                 f"{modules}.plain.PlainLoginModule required {users};"
             ),

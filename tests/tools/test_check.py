@@ -1,6 +1,7 @@
 import pytest
 
 from tests.support.command import error_line, streamer
+from tests.support.daemon import Daemon
 from tests.support.kafka import unique
 from tests.support.pump import pump_rows
 
@@ -72,3 +73,25 @@ def test_a_field_name_cannot_steer_the_terminal(broker):
     topic = broker.topic()
     broker.send(topic, [{"a\x1b[2J\nb": row["flow"]} for row in pump_rows(20)])
     assert r"a\u001b[2J\nb" in check(broker, topic).stdout
+
+
+def test_it_reads_the_state_beside_a_running_daemon_and_fails_where_run_would(broker):
+    topic = broker.topic()
+    broker.send(topic, pump_rows(300, pump="p", site="north"))
+    with Daemon(broker.address, topic, "--key", "pump", forked=True) as daemon:
+        broker.wait_until_consumed(daemon.group, topic)
+        assert "a transaction works" in check(broker, topic, "--key", "pump", group=topic).stdout
+        assert daemon.stop() == 0
+    assert not daemon.logs("a commit failed")
+
+    assert "format 2, usable" in check(broker, topic, "--key", "pump", group=topic).stdout
+    assert "learned with input.key" in error_line(
+        check(broker, topic, "--key", "site", group=topic)
+    )
+
+
+@pytest.mark.parametrize("client", ["kafka-python", "confluent"])
+def test_client_properties_reach_the_library_which_may_not_know_them(broker, client):
+    topic, flags = broker.topic(), ["--client", client, "--set"]
+    assert check(broker, topic, *flags, "kafka.properties.compression.type=lz4").exit_code == 0
+    assert "no.such" in error_line(check(broker, topic, *flags, "kafka.properties.no.such=1"))

@@ -1,0 +1,155 @@
+"""Topics that are deleted, made anew, widened or added while a daemon depends on them."""
+
+import itertools
+import time
+
+import msgspec
+from kafka import KafkaProducer
+
+from tests.support.daemon import eventually
+from tests.support.kafka import unique
+from tests.support.workload import assert_paired, published, readings, send, undisturbed
+
+
+def consumed(broker, daemon, start, stop):
+    send(broker, daemon.topic, start, stop)
+    broker.wait_until_consumed(daemon.group, daemon.topic)
+    return daemon
+
+
+def read_in_all(daemon):
+    return daemon.metric("streamer_records_total")
+
+
+def test_a_longer_input_made_anew_during_a_stop_is_read_from_its_start(broker, start, client):
+    topic = broker.topic()
+    assert consumed(broker, start(topic, client), 0, 200).stop() == 0
+    broker.delete(topic)
+    broker.topic(name=topic)
+    send(broker, topic, 200, 500)
+
+    daemon = start(topic, client)
+
+    daemon.wait_for_log("the input topic has been made anew")
+    broker.wait_until_consumed(daemon.group, topic)
+    assert read_in_all(daemon) == 300
+    assert daemon.metric("streamer_records_total", outcome="warming_up") == 0
+
+
+def test_a_deleted_input_is_named_not_created_and_read_once_it_is_back(broker, start, client):
+    topic = broker.topic()
+    daemon = consumed(broker, start(topic, client), 0, 200)
+
+    broker.delete(topic)
+
+    assert f"{topic!r} has been deleted" in eventually(daemon.unready)
+    assert daemon.wait_for_log("no progress")["topic"] == topic
+    assert daemon.metric("streamer_stalled_partitions") == 1
+    assert topic not in broker.topics()
+
+    broker.topic(name=topic)
+    send(broker, topic, 200, 500)
+    broker.wait_until_consumed(daemon.group, topic)
+    letters = [letter.value for letter in broker.read(daemon.dead_letter_topic)]
+    assert letters == [b"not JSON %d" % count for count in range(97, 500, 97)]
+    eventually(lambda: not daemon.unready())
+
+
+def test_deleted_state_and_alerts_topics_come_back_right_and_whole(broker, start, client):
+    topic = broker.topic()
+    settings = {"kafka.instance_id": "only"}
+    daemon = consumed(broker, start(topic, client, settings), 0, 250)
+
+    broker.delete(daemon.state_topic)
+    broker.delete(daemon.alerts_topic)
+    send(broker, topic, 250, 450)
+
+    assert "deleted" in eventually(daemon.unready)
+    broker.wait_until_consumed(daemon.group, topic)
+    assert broker.config(daemon.state_topic)["cleanup.policy"] == "compact"
+    eventually(lambda: any(m.key.startswith(b"head") for m in broker.read(daemon.state_topic)))
+    daemon.kill()
+    successor = consumed(broker, start(topic, client, settings), 450, 750)
+    assert successor.metric("streamer_records_total", outcome="warming_up") == 0
+    assert published(broker, daemon) == undisturbed(broker, topic)
+
+
+def test_a_state_topic_made_anew_is_not_used_until_it_is_compacted(broker, start):
+    topic = broker.topic()
+    daemon = consumed(broker, start(topic), 0, 250)
+
+    daemon.freeze()
+    broker.delete(daemon.state_topic)
+    broker.topic(name=daemon.state_topic)
+    daemon.thaw()
+
+    eventually(lambda: "cleanup.policy=compact" in (daemon.unready() or ""))
+    send(broker, topic, 250, 450)
+    eventually(lambda: daemon.metric("streamer_lag_messages") == 200)
+    assert not broker.read(daemon.state_topic)
+
+    broker.configure(daemon.state_topic, {"cleanup.policy": "compact"})
+    broker.wait_until_consumed(daemon.group, topic)
+    assert daemon.stop() == 0
+    assert start(topic).wait_for_log("partition restored")["offset"] == 450
+    assert published(broker, daemon) == undisturbed(broker, topic)
+
+
+def test_added_partitions_are_read_within_a_minute(broker, start, client):
+    topic = broker.topic()
+    daemon = consumed(broker, start(topic, client), 0, 200)
+
+    with broker.admin() as admin:
+        admin.create_partitions({topic: 2})
+        eventually(lambda: len(admin.describe_topics([topic])[0]["partitions"]) == 2)
+    added = time.monotonic()
+    send(broker, topic, 0, 450, partition=1)
+
+    assert daemon.wait_for_log("the input has gained partitions")["partitions"] == 2
+    broker.wait_until_consumed(daemon.group, topic)
+    assert time.monotonic() - added < 60
+    assert published(broker, daemon) == undisturbed(broker, topic)
+
+
+def test_an_open_transaction_upstream_is_no_lag(broker, start, client):
+    topic = broker.topic()
+    send(broker, topic, 0, 200)
+    producer = KafkaProducer(bootstrap_servers=broker.address, transactional_id=topic)
+    producer.init_transactions()
+    producer.begin_transaction()
+    for reading in itertools.islice(readings("other", 0), 50):
+        producer.send(topic, msgspec.json.encode(reading))
+    producer.flush()
+
+    daemon = start(topic, client)
+    eventually(lambda: read_in_all(daemon) == 200)
+    time.sleep(4)  # for a look at the partition's end, and a report
+    assert daemon.metric("streamer_lag_messages") == 0
+    assert not daemon.unready()
+
+    producer.commit_transaction()
+    producer.close()
+    eventually(lambda: read_in_all(daemon) == 250)
+
+
+def test_a_list_and_a_pattern_take_in_a_topic_that_appears_later(broker, start, client):
+    group = unique()
+    listed, first, later = broker.topic(), broker.topic(name=f"{group}.a"), f"{group}.b"
+    for topic in (listed, first):
+        send(broker, topic, 0, 450)
+    # The pattern also matches the daemon's own topics, which it must leave alone.
+    daemon = start(f"{listed},{group}.*", client, group=group)
+    broker.wait_until_consumed(group, first)
+
+    broker.topic(name=later)
+    send(broker, later, 0, 450)
+
+    for topic in (listed, later):
+        broker.wait_until_consumed(group, topic)
+    events = broker.read_json(daemon.alerts_topic)
+    assert_paired(events)
+    for topic in (listed, first, later):
+        own = [event for event in events if event["source"]["topic"] == topic]
+        assert own == undisturbed(broker, topic)[0][0]
+    assert daemon.status()["partitions"] == sorted(f"{name}:0" for name in (listed, first, later))
+    assert daemon.stop() == 0

@@ -1,0 +1,100 @@
+"""Each use of kafka-python's internals does what streamer/kafka/internals.py says."""
+
+import socket
+import threading
+import time
+from contextlib import closing
+from types import SimpleNamespace
+
+import pytest
+from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition, errors
+from kafka.coordinator.assignors.cooperative_sticky import CooperativeStickyAssignor
+from kafka.net.transport import KafkaSSLTransport, KafkaTCPTransport
+
+from streamer.kafka import batches, internals
+from streamer.kafka.client import Place
+from tests.support.daemon import eventually
+from tests.support.kafka import unique
+
+
+@pytest.fixture
+def assignor():
+    return CooperativeStickyAssignor()
+
+
+@pytest.fixture
+def member(broker, assignor):
+    options = {"group_id": unique(), "partition_assignment_strategy": [assignor]}
+    with KafkaConsumer(bootstrap_servers=broker.address, **options) as consumer:
+        consumer.subscribe([broker.topic()])
+        yield consumer
+
+
+def join(member):
+    eventually(lambda: member.poll(1000) or member.assignment())
+
+
+def test_a_producer_creates_no_topic(broker):
+    topic, client = unique(), internals.client_that_creates_no_topics
+    options = {"bootstrap_servers": broker.address, "kafka_client": client, "max_block_ms": 700}
+    with KafkaProducer(**options) as producer, pytest.raises(errors.KafkaError):
+        producer.send(topic, b"").get(1)
+    assert topic not in broker.topics()
+
+
+@pytest.mark.parametrize("kind", [KafkaTCPTransport, KafkaSSLTransport])
+def test_an_answer_just_before_the_end_of_a_connection_is_kept(kind):
+    ours, theirs = socket.socketpair()
+    with theirs:
+        theirs.send(b"refused")
+    with ours:
+        transport = SimpleNamespace(_sock=ours)
+        assert kind._sock_recv(transport) == (b"refused", None)
+        assert isinstance(kind._sock_recv(transport)[1], errors.KafkaConnectionError)
+
+
+def test_the_advertised_brokers_are_known(broker):
+    with KafkaAdminClient(bootstrap_servers=broker.address) as admin:
+        assert internals.advertised_brokers(admin) == [broker.address]
+
+
+def test_a_poll_returns_a_bounded_number_of_chunks(broker):
+    place = Place(broker.topic(), 0)
+    broker.send(place.topic, [bytes(batches.CHUNK_BYTES)] * 5, compression_type="zstd")
+    with KafkaConsumer(bootstrap_servers=broker.address, max_poll_records=2) as consumer:
+        fetches = internals.ChunkedFetches(consumer)
+        consumer.assign([TopicPartition(*place)])
+        consumer.seek(TopicPartition(*place), 1)
+        polls = [eventually(lambda: consumer.poll(100))[place] for _ in range(2)]
+    assert [batches.columns(chunks).offsets.tolist() for chunks in polls] == [[1, 2], [3, 4]]
+    assert fetches.positions == fetches.ends == {place: 5}
+
+
+def test_a_join_is_foreseen_also_after_the_heartbeats_have_stopped(member):
+    assert internals.must_join(member)
+    join(member)
+    assert not internals.must_join(member)
+    member._coordinator._disable_heartbeat()
+    assert internals.must_join(member)
+
+
+def test_a_forgotten_assignment_is_not_claimed_again(member, assignor):
+    join(member)
+    assert assignor.metadata(member.subscription()).owned_partitions
+    internals.forget_assignment(assignor)
+    assert not assignor.metadata(member.subscription()).owned_partitions
+
+
+def test_a_listener_can_sleep_on_the_library_s_loop(member):
+    began = time.monotonic()
+    member._net.run(internals.sleep_beside_heartbeats, member, 0.05)
+    assert time.monotonic() - began >= 0.05
+
+
+def test_a_stopped_producer_sends_nothing_more_and_leaves_no_thread(broker):
+    topic, before = broker.topic(), set(threading.enumerate())
+    with closing(KafkaProducer(bootstrap_servers=broker.address, linger_ms=20_000)) as producer:
+        producer.send(topic, b"unsent")
+        internals.stop_sending(producer)
+    eventually(lambda: set(threading.enumerate()) <= before, timeout=10)
+    assert not broker.read(topic)
