@@ -24,6 +24,7 @@ from streamer.kafka import clients, topics
 from streamer.kafka.noise import quieten_clients
 from streamer.kafka.triage import at_once
 from streamer.settings import Settings
+from streamer.stages import all_vectors
 
 log = structlog.get_logger()
 
@@ -71,7 +72,7 @@ def run(settings: Settings) -> None:
 def _shared(settings: Settings) -> Shared:
     kafka = settings.kafka
     client = clients.choose(kafka)
-    features, priors = load_priors(settings)
+    features, priors = load_priors(settings, vectors=all_vectors)
     topics.prepare(kafka)
     watch, metrics = TopicWatch(kafka), Metrics(settings)
     with at_once(kafka):

@@ -34,7 +34,7 @@ class Assembler:
         self._staged_texts = (*given.pivot.name, *given.gather.text_fields)
         if given.gather.features:
             self._staged_texts += given.context
-        self._texts = {*given.key, *given.filter, *given.exclude, *self._staged_texts}
+        self._texts = {*given.routing_fields, *self._staged_texts}
         self._cells = (*given.text_fields, *given.time_fields, *([label] if label else []))
         self._no_values = _NO_VALUES
         if given.pivot.name:
@@ -53,7 +53,7 @@ class Assembler:
         if MESSAGE_KEY in cells:
             cells[MESSAGE_KEY] = list(map(messages.keys.__getitem__, columns.message.tolist()))
         texts = {name: distinct_texts(cells[name]) for name in self._texts}
-        wanted = routing.passing_rows(given.filter, given.exclude, texts, count)
+        wanted = routing.wanted_rows(given, texts, count)
         keys = routing.combined(given.key, texts, count)
         key_faults = [routing.key_fault(given, key) for key in keys.words]
         bad_key = np.array([fault is not None for fault in key_faults], bool)[keys.places]

@@ -11,6 +11,8 @@ NAME_LENGTH = 256
 KEY_LENGTH = 512
 CONTEXT_LENGTH = 128
 """Characters of a context value that are kept."""
+DURATION = 366 * 86400.0
+"""Seconds of `input.gather.duration` that count."""
 
 
 def check_records(count: int) -> None:

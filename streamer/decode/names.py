@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from difflib import get_close_matches
+from itertools import chain
 
 from streamer.decode.values import quoted
 from streamer.settings import Settings
@@ -74,6 +75,7 @@ def absent_names(settings: Settings, fields: Collection[str], label: str | None)
         *check("--key", keys, needed=none_of(keys) and MESSAGE_KEY not in given.key),
         *check("input.filter", given.filter, needed=True),
         *check("input.exclude", given.exclude, needed=False),
+        *check("input.exclusions", chain(*given.exclusions.values()), needed=False),
         *check("input.context", given.context, needed=False),
         *check("input.pivot.name", given.pivot.name, needed=none_of(given.pivot.name)),
         *check("input.pivot.value", [given.pivot.value], needed=True),

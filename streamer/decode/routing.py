@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from streamer.decode import limits
 from streamer.decode.names import listing
 from streamer.decode.results import TextColumn, Unusable
-from streamer.decode.values import Record, factorize, to_number, to_text
+from streamer.decode.values import Record, factorize, quoted, to_number, to_text
 from streamer.settings.input import InputSettings, matches
 from streamer.settings.stages import Conditions, address_range
 
@@ -62,12 +62,23 @@ def _test_for(values: tuple[str, ...]) -> Callable[[str], bool]:
 
 
 def is_wanted(given: InputSettings, record: Record) -> bool:
-    """Whether the record passes `input.filter` and `input.exclude`."""
+    """Whether the record passes `input.filter`, `input.exclude` and `input.exclusions`."""
 
     def fitting(conditions: Conditions) -> list[bool]:
         return [fits(to_text(record.get(name)), one) for name, one in conditions.items()]
 
-    return all(fitting(given.filter)) and not any(fitting(given.exclude))
+    ruled_out = any(all(fitting(rule)) for rule in given.exclusions.values() if rule)
+    return all(fitting(given.filter)) and not any(fitting(given.exclude)) and not ruled_out
+
+
+def wanted_rows(
+    given: InputSettings, texts: Mapping[str, TextColumn], count: int
+) -> NDArray[np.bool_]:
+    """`is_wanted` of each of `count` records."""
+    wanted = passing_rows(given.filter, given.exclude, texts, count)
+    for rule in filter(None, given.exclusions.values()):
+        wanted &= ~passing_rows(rule, {}, texts, count)
+    return wanted
 
 
 def passing_rows(
@@ -85,7 +96,13 @@ def passing_rows(
 def filter_names(given: InputSettings) -> str:
     """The settings that drop records, for a message."""
     conditions = {"input.filter": given.filter, "input.exclude": given.exclude}
-    named = [f"{setting} on {listing(fields)}" for setting, fields in conditions.items() if fields]
+    conditions |= {f"input.exclusions.{name}": rule for name, rule in given.exclusions.items()}
+    named = [
+        f"{setting} on "
+        + ", ".join(f"{quoted(name)} ({listing(values, 4)})" for name, values in fields.items())
+        for setting, fields in conditions.items()
+        if fields
+    ]
     return " and ".join(named) or "input.missing, input.features and input.ignore"
 
 

@@ -23,6 +23,7 @@ from streamer.report.builder import Report
 from streamer.report.incidents import SHARED, IncidentLog, Step
 from streamer.report.recording import readings
 from streamer.settings import Settings
+from streamer.stages import all_vectors
 
 log = structlog.get_logger()
 
@@ -84,7 +85,7 @@ class _Scorer:
     """Feeds the files to a pipeline, and knows how far it has come."""
 
     def __init__(self, inputs: Inputs, settings: Settings, label: str | None, bands: bool) -> None:
-        features, priors = load_priors(settings, label)
+        features, priors = load_priors(settings, label, all_vectors)
         self._inputs = inputs
         self._chunks = read_files(inputs.paths, settings, label, features)
         origin = FileSource(str(inputs.paths[0]), 0)

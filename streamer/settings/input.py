@@ -117,6 +117,9 @@ class InputSettings(Section):
     pattern with `*`, an address range, `private`, or a range of numbers such as `1..1023`."""
     exclude: Conditions = Field(default_factory=dict)
     """Drops the records in which any of these fields has one of its values."""
+    exclusions: dict[str, Conditions] = Field(default_factory=dict)
+    """Rules with names of your choice. Each drops the records in which all of its fields have one
+    of their values."""
     missing: Texts = ()
     """Values that mean "no reading" in any feature, such as `-200`."""
     context: Texts = Field((), max_length=16)
@@ -142,10 +145,15 @@ class InputSettings(Section):
         return (self.time,) if isinstance(self.time, str) else self.time or ()
 
     @property
+    def routing_fields(self) -> tuple[str, ...]:
+        """The fields that decide whether a record is wanted, and its stream."""
+        ruled = (name for rule in self.exclusions.values() for name in rule)
+        return (*self.key, *self.filter, *self.exclude, *ruled)
+
+    @property
     def text_fields(self) -> tuple[str, ...]:
         """The fields, categories aside, whose values are names even if they look like numbers."""
-        routing = (*self.key, *self.filter, *self.exclude)
-        return (*routing, *self.context, *self.pivot.name, *self.gather.text_fields)
+        return (*self.routing_fields, *self.context, *self.pivot.name, *self.gather.text_fields)
 
     @property
     def staged(self) -> bool:

@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 from streamer.decode import Decoded, Notice
 from streamer.records import Batch
 
+CONTEXT_VALUES = 8
+"""Values of each context field that a vector carries: a few more than an event shows."""
+
 
 @dataclass(frozen=True, slots=True)
 class Vectors:
@@ -28,6 +31,23 @@ class Staged:
     late: int = 0
     """Records that were dropped because their vector had already been passed on."""
     notices: list[Notice] = field(default_factory=list)
+
+
+class OnceEach:
+    """Passes on the first notice of each kind in the life of the process."""
+
+    def __init__(self) -> None:
+        self.kinds: set[str] = set()
+        self._new: list[Notice] = []
+
+    def add(self, notice: Notice) -> None:
+        if notice.kind not in self.kinds:
+            self.kinds.add(notice.kind)
+            self._new.append(notice)
+
+    def take(self) -> list[Notice]:
+        new, self._new = self._new, []
+        return new
 
 
 class Stage(ABC):

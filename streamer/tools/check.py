@@ -25,6 +25,7 @@ from streamer.kafka.triage import at_once
 from streamer.logs import printable
 from streamer.records import Feature, Messages, Priors
 from streamer.settings import Settings
+from streamer.stages import all_vectors
 from streamer.state import BadState, Store
 
 _MOST_FEATURES_SHOWN = 64
@@ -59,7 +60,7 @@ class Findings:
 
 def check(settings: Settings, sample: int) -> None:
     kafka = settings.kafka
-    features, priors = load_priors(settings)
+    features, priors = load_priors(settings, vectors=all_vectors)
     _say("Settings", ["valid"])
     found = topics.survey(kafka)
     verify_access(kafka, found)
@@ -140,7 +141,10 @@ def _decode(
         )
         decoder = Decoder(settings, features)
         parts = [decoder.decode(messages), decoder.flush()]
-        if decoder.features:
+        if settings.input.staged:
+            made = {one: None for batch in all_vectors(settings, parts) for one in batch.features}
+            findings.features[partition] = sorted(made, key=lambda feature: feature.name)
+        elif decoder.features:
             findings.features[partition] = decoder.features
         for decoded in parts:
             findings.filtered += decoded.filtered
@@ -188,12 +192,13 @@ def _streams(settings: Settings, findings: Findings) -> Iterator[str]:
         return
     warmup, homes = settings.detector.warmup, findings.homes()
     partitions = Counter(partition for partition, _ in findings.records)
+    unit = "vectors" if settings.input.staged else "records"
     if not settings.input.key:
-        yield f"one for each partition, scored after its first {warmup:,} records"
+        yield f"one for each partition, scored after its first {warmup:,} {unit}"
         return
     typical = int(np.median(list(findings.records.values())))
-    yield f"{_count(len(homes), 'key')}, each scored after its first {warmup:,} records"
-    if typical < warmup:
+    yield f"{_count(len(homes), 'key')}, each scored after its first {warmup:,} {unit}"
+    if typical < warmup and not settings.input.staged:
         needed = warmup * max(partitions.values())
         yield (
             f"the median key has {_count(typical, 'record')} in the sample: a partition needs "

@@ -1,6 +1,6 @@
 """The files of clean history and known faults, read whole."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 from streamer.decode.assemble import join_batches
@@ -11,30 +11,30 @@ from streamer.decode.results import Decoded
 from streamer.records import Batch, Feature, Priors
 from streamer.settings import Settings
 
+Staging = Callable[[Settings, list[Decoded]], list[Batch]]
+"""Turns all the records of a file into vectors."""
+
+
+def _as_they_are(_: Settings, records: list[Decoded]) -> list[Batch]:
+    return [one.batch for one in records if one.batch]
+
 
 def load_priors(
-    settings: Settings, label: str | None = None
+    settings: Settings, label: str | None = None, vectors: Staging = _as_they_are
 ) -> tuple[tuple[Feature, ...] | None, Priors]:
-    """The features of `detector.history`, or else of `detector.faults`, and both files' records.
+    """The features of `detector.history` and `detector.faults`, and both files' vectors.
 
     With neither file the features are None. `label` names a field that must not be a feature.
     """
-    features = history = faults = None
-    if settings.detector.history:
-        features, history = _read(settings.detector.history, settings, features, label)
-    if settings.detector.faults:
-        features, faults = _read(settings.detector.faults, settings, features, label)
-    return features, Priors(history, faults)
+    features, batches = None, []
+    for path in (settings.detector.history, settings.detector.faults):
+        if path:
+            own, features, records = _read(path, settings, features, label)
+        batches.append(join_batches(vectors(own, records)) if path else None)
+    return features, Priors(*batches)
 
 
 def _read(
-    path: Path, settings: Settings, features: Sequence[Feature] | None, label: str | None
-) -> tuple[tuple[Feature, ...] | None, Batch]:
-    _, features, decoded = read_prior(path, settings, features, label)
-    return features, join_batches([one.batch for one in decoded if one.batch])
-
-
-def read_prior(
     path: Path, settings: Settings, features: Sequence[Feature] | None, label: str | None
 ) -> tuple[Settings, tuple[Feature, ...] | None, list[Decoded]]:
     """The settings as they apply to this file, its features, and all of its records."""

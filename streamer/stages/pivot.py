@@ -1,0 +1,435 @@
+"""The pivot: a key's single readings, joined into vectors by their times.
+
+Each key's readings wait a little and are put in order of time. A vector then takes readings until
+there is a pause, a sensor comes round again, or a step has passed. No fixed grid is used, since
+jitter would scatter the readings of one poll over both sides of a grid line.
+
+A sensor without a reading in a vector is NaN there. Nothing is carried forward.
+"""
+
+import math
+import statistics
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from heapq import heapify, heappop, heappush
+from itertools import pairwise, repeat
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from streamer.decode import Decoded, Notice
+from streamer.decode.features import describe
+from streamer.decode.routing import combined
+from streamer.decode.values import factorize, quoted, to_code
+from streamer.records import Batch, Tallies
+from streamer.settings import Settings
+from streamer.settings.input import MAX_FEATURES
+from streamer.stages.base import CONTEXT_VALUES, OnceEach, Stage, Staged, Vectors
+from streamer.stages.format2 import StoredPivot, StoredReading, StoredSeries, StoredVector
+
+PAUSE = 0.6
+"""Steps without a reading that end a vector. Over a half, so that only one gap of a cycle can."""
+LEAST_WAIT, WAIT_MARGIN = 0.25, 1.5
+"""A reading waits this many steps, and this many times the disorder that has been seen."""
+FAR = 64
+"""Steps. No learned wait is longer, and a time that is further off may be a wrong one."""
+DISORDER_HALF_LIFE = 512
+"""Steps. The wait shrinks again, since it delays alerts."""
+IDLE, FORGOTTEN = 4, 1024
+"""Steps of the other keys' time after which a quiet key's readings go on, and its state goes."""
+UNKNOWN_STEP = 900.0
+"""Seconds that count as a step in those two, for a key in which no sensor has come twice."""
+LEAST_QUIET = 10.0
+"""Seconds. A shorter pause of the whole input is only a producer that sends in batches."""
+PERIOD_TIMES = 8
+"""A sensor's period is the median gap between this many of its latest times."""
+MOST_KEYS, MOST_PENDING = 250_000, 65_536
+"""Keys of a partition, and waiting readings of a key. Beyond these the oldest go on early."""
+BATCH_CELLS = 2**20
+"""Bounds a batch's matrix, which is mostly empty where keys have different sensors."""
+_PART = "series"
+
+
+class Reading(NamedTuple):
+    """A record. Readings sort by time, and then by their place in the input."""
+
+    time: float
+    offset: int
+    item: int
+    sensor: str
+    """In a record with several values, the first one's name."""
+    values: dict[str, float | str]
+    label: float
+    context: Tallies | None
+
+
+@dataclass(slots=True)
+class Vector:
+    start: float
+    time: float
+    """Of its first and of its last reading."""
+    place: tuple[int, int]
+    """The offset and item of the first."""
+    label: float = math.nan
+    values: dict[str, float | str] = field(default_factory=dict)
+    times: dict[str, float] = field(default_factory=dict)
+    """Of each sensor's last reading."""
+    context: dict[str, dict[str, int]] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class Series:
+    """One key's readings on their way into vectors."""
+
+    key: str
+    step: float = 0.0
+    """Seconds; 0 until it is known."""
+    clock: float = -math.inf
+    """The highest time so far."""
+    closed_until: float = -math.inf
+    """A reading from before this time is late."""
+    seen_at: float = 0.0
+    due: float = 0.0
+    """On `Pivot._elapsed`: when the last reading came, and when to see whether the key is idle."""
+    readings: int = 0
+    review_at: int = 2
+    """The count of readings at which the step is next estimated."""
+    history: dict[str, list[float]] = field(default_factory=dict)
+    """Each sensor's latest times."""
+    pending: list[Reading] = field(default_factory=list)
+    """A heap."""
+    stray: Reading | None = None
+    """A reading far from the clock. The next one shows whether the time has really moved."""
+    vector: Vector | None = None
+
+    @property
+    def waiting(self) -> bool:
+        return bool(self.pending or self.vector or self.stray)
+
+    def review(self) -> None:
+        """Take the period of the fastest sensor that still reports as the step."""
+        periods, kept = [], {}
+        for sensor, times in self.history.items():
+            times = times[-PERIOD_TIMES:]
+            gaps = [later - earlier for earlier, later in pairwise(sorted(set(times)))]
+            period, away = statistics.median(gaps) if gaps else 0.0, self.clock - times[-1]
+            if gaps and away <= PERIOD_TIMES * period:
+                periods.append((2 * len(gaps) < PERIOD_TIMES, period))
+            if not self.step or away <= FAR * max(period, self.step):
+                kept[sensor] = times
+        # Sensors with few gaps count only if there are no others.
+        self.step = min(periods)[1] if periods else self.step
+        self.history = dict(list(kept.items())[-MAX_FEATURES:])
+        interval = PERIOD_TIMES * max(len(self.history), 2 * PERIOD_TIMES)
+        self.review_at = self.readings + min(self.readings // 2 + 1, interval)
+
+
+class Pivot(Stage):
+    """Keys keep their own time, so one with a wrong clock or a backlog makes no other late."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._given = settings.input.pivot
+        self._feature = lru_cache(4 * MAX_FEATURES)(partial(describe, settings))
+        self._series: dict[str, Series] = {}
+        self._timers: list[tuple[float, str]] = []
+        self._elapsed = 0.0
+        """Seconds by which time has moved on, in whichever key moved the most."""
+        self._disorder = 0.0
+        """Seconds by which readings have lately been behind their key's clock."""
+        self._changed = False
+        self._columns: dict[str, int] = {}
+        self._done: list[tuple[str, Vector]] = []
+        self._late = 0
+        self._notices = OnceEach()
+        self._labelled = False
+
+    def push(self, decoded: Decoded) -> Staged:
+        if not (batch := decoded.batch):
+            return Staged()
+        self._changed, self._labelled = True, decoded.labels is not None
+        keys = map(batch.keys.__getitem__, batch.key_index.tolist())
+        for key, reading in zip(keys, self._readings(decoded, batch), strict=True):
+            self._take(self._series.get(key) or self._new_series(key), reading)
+            while self._timers[0][0] < self._elapsed:
+                self._check_idle(heappop(self._timers)[1])
+        return self._staged()
+
+    def flush(self, quiet: float) -> Staged:
+        if quiet >= LEAST_QUIET:
+            waiting = [series for series in self._series.values() if series.waiting]
+            for series in sorted(waiting, key=lambda series: (series.clock, series.key)):
+                if quiet >= self._wait(series) + 2 * series.step:
+                    self._finish(series)
+                    self._changed = True
+        return self._staged()
+
+    @property
+    def oldest_offset(self) -> int | None:
+        offsets = []
+        for series in self._series.values():
+            offsets += [one.offset for one in (*series.pending, series.stray) if one]
+            offsets += series.vector.place[:1] if series.vector else ()
+        return min(offsets, default=None)
+
+    def dump(self) -> dict[str, bytes | None]:
+        if not self._changed:
+            return {}
+        self._changed = False
+        series = list(map(_stored, self._series.values()))
+        return {_PART: msgspec.msgpack.encode(StoredPivot(self._elapsed, self._disorder, series))}
+
+    def load(self, parts: Mapping[str, bytes]) -> None:
+        if _PART not in parts:
+            return
+        stored = msgspec.msgpack.decode(parts[_PART], type=StoredPivot)
+        self._elapsed, self._disorder = stored.elapsed, stored.disorder
+        self._series = {one.key: _restored(one, self._given.step) for one in stored.series}
+        self._timers = [(series.due, key) for key, series in self._series.items()]
+        heapify(self._timers)
+
+    def _readings(self, decoded: Decoded, batch: Batch) -> Iterator[Reading]:
+        values: list[dict[str, float | str]]
+        if self._given.name:
+            column = combined(self._given.name, decoded.texts, len(batch))
+            sensors, names = column.tolist(), column.words
+            pairs = zip(sensors, batch.values[:, 0].tolist(), strict=True)
+            values = [{sensor: value} for sensor, value in pairs]
+        else:
+            names = [feature.name for feature in batch.features]
+            values = [{} for _ in range(len(batch))]
+            for place in sorted(range(len(names)), key=names.__getitem__):
+                rows = np.flatnonzero(~np.isnan(batch.values[:, place]))
+                for row, value in zip(
+                    rows.tolist(), batch.values[rows, place].tolist(), strict=True
+                ):
+                    values[row][names[place]] = value
+            sensors = [next(iter(one)) for one in values]
+        if categories := {name for name in names if self._feature(name).kind == "category"}:
+            for one in values:
+                one.update({name: batch.texts[float(one[name])] for name in categories & set(one)})
+        labels = repeat(math.nan) if decoded.labels is None else decoded.labels.tolist()
+        places = batch.times.tolist(), batch.offsets.tolist(), batch.items.tolist()
+        return map(Reading, *places, sensors, values, labels, batch.context or repeat(None))
+
+    def _new_series(self, key: str) -> Series:
+        if len(self._series) >= MOST_KEYS:
+            self._finish(self._series.pop(heappop(self._timers)[1]))
+        step = self._given.step or 0.0
+        series = self._series[key] = Series(key, step, seen_at=self._elapsed)
+        self._set_timer(series, self._elapsed + IDLE * step)
+        return series
+
+    def _take(self, series: Series, reading: Reading) -> None:
+        time, far = reading.time, FAR * series.step + (self._given.wait or 0)
+        if series.step and abs(time - series.clock) > far and series.history:
+            # A sensor that is far behind the others, but goes forward itself, is merely late.
+            own = series.history.get(reading.sensor)
+            if time > series.clock or (own and time < own[-1] - far):
+                if series.stray is None:
+                    series.stray, series.seen_at = reading, self._elapsed
+                    return
+                self._drain(series)
+                if abs(time - series.clock) > far:
+                    self._restart(series)
+        elif series.stray:
+            self._drop(series, series.stray)
+            series.stray = None
+        self._accept(series, reading)
+
+    def _accept(self, series: Series, reading: Reading) -> None:
+        time, step = reading.time, series.step
+        if (lag := series.clock - time) < 0:
+            self._advance(series, -lag)
+            series.clock = time
+        elif self._disorder < lag <= FAR * step:  # one straggler must not set the wait by itself
+            self._disorder = min(lag, 2 * self._disorder + step)
+        series.seen_at = self._elapsed
+        if time < series.closed_until:
+            self._drop(series, reading)
+            return
+        series.history.setdefault(reading.sensor, []).append(time)
+        series.readings += 1
+        if series.readings >= series.review_at:
+            series.review()
+            series.step = self._given.step or series.step
+        heappush(series.pending, reading)
+        if lag < 0 or len(series.pending) > MOST_PENDING:
+            self._release(series, series.clock - self._wait(series))
+
+    def _advance(self, series: Series, seconds: float) -> None:
+        """Let the partition's time follow a key's. A leap counts as two steps."""
+        if series.step:
+            gain = series.seen_at + min(seconds, 2 * series.step) - self._elapsed
+            if gain > 0:
+                self._elapsed += gain
+                self._disorder *= 0.5 ** (gain / (DISORDER_HALF_LIFE * series.step))
+
+    def _wait(self, series: Series) -> float:
+        learned = LEAST_WAIT * series.step + WAIT_MARGIN * self._disorder
+        return self._given.wait or min(learned, FAR * series.step)
+
+    def _release(self, series: Series, until: float) -> None:
+        """Join the readings from before a time, and end a vector that no later one could join."""
+        pending, pause = series.pending, PAUSE * series.step
+        while pending and (pending[0].time < until or len(pending) > MOST_PENDING):
+            self._join(series, heappop(pending))
+        if series.vector and pause and series.vector.time + pause < until:
+            self._close(series, series.vector, math.inf)
+
+    def _join(self, series: Series, reading: Reading) -> None:
+        time, offset, item, sensor, values, label, context = reading
+        vector, step = series.vector, series.step
+        if vector and (
+            time - vector.times.get(sensor, time) > PAUSE * step
+            or (step and (time - vector.time > PAUSE * step or time >= vector.start + step))
+        ):
+            self._close(series, vector, time)
+            vector = None
+        if vector is None:
+            vector = series.vector = Vector(time, time, (offset, item))
+        if len(vector.values) >= MAX_FEATURES and sensor not in vector.values:
+            what = f"key {quoted(series.key)} has over {MAX_FEATURES} sensors"
+            self._notices.add(Notice("left_out", f"{what}: list the wanted in input.features"))
+            return
+        if time >= vector.times.get(sensor, time):
+            vector.times[sensor] = time
+            vector.values.update(values)
+        if time > vector.time:
+            vector.time = time
+        if label == label and not label <= vector.label:
+            vector.label = label
+        if context:
+            _tally(vector.context, context)
+
+    def _close(self, series: Series, vector: Vector, next_time: float) -> None:
+        series.closed_until = min(vector.time + series.step / 2, next_time)
+        series.vector = None
+        self._done.append((series.key, vector))
+
+    def _drain(self, series: Series) -> None:
+        """Pass on all that waits. A stray reading is believed, as none has spoken against it."""
+        self._release(series, math.inf)
+        if series.vector:
+            self._close(series, series.vector, math.inf)
+        if stray := series.stray:
+            series.stray = None
+            self._restart(series)
+            self._accept(series, stray)
+
+    def _restart(self, series: Series) -> None:
+        """Let the key's time go on from wherever its next reading is."""
+        self._drain(series)
+        series.clock = series.closed_until = -math.inf
+        series.history = {}
+
+    def _check_idle(self, key: str) -> None:
+        series = self._series[key]
+        step, away = series.step or UNKNOWN_STEP, self._elapsed - series.seen_at
+        if away > self._wait(series) + IDLE * step:
+            self._finish(series)
+            if away > FORGOTTEN * step:
+                del self._series[key]
+                return
+        self._set_timer(series, self._elapsed + 2 * (series.step or UNKNOWN_STEP / FAR))
+
+    def _finish(self, series: Series) -> None:
+        while series.waiting:
+            self._drain(series)
+
+    def _set_timer(self, series: Series, due: float) -> None:
+        series.due = due
+        heappush(self._timers, (due, series.key))
+
+    def _drop(self, series: Series, reading: Reading) -> None:
+        self._late += 1
+        if "late" not in self._notices.kinds:
+            message = (
+                f"{quoted(reading.sensor)} at position {reading.offset} is "
+                f"{abs(series.clock - reading.time):.6g} s from its key's other readings, and is "
+                "dropped as late: if many are, sort the input by time or set input.pivot.wait"
+            )
+            self._notices.add(Notice("late", message))
+
+    def _staged(self) -> Staged:
+        vectors, start = [], 0
+        for row, (_, vector) in enumerate(self._done):
+            new = [name for name in vector.values if name not in self._columns]
+            width = len(self._columns) + len(new)
+            if (new and width > MAX_FEATURES) or width * (row - start) > BATCH_CELLS:
+                vectors += [self._batch(self._done[start:row])] if row > start else []
+                self._columns, start, new = {}, row, list(vector.values)
+            for name in sorted(new):
+                self._columns[name] = len(self._columns)
+        vectors += [self._batch(self._done[start:])] if self._done else []
+        staged = Staged(vectors, self._late, self._notices.take())
+        self._done, self._late = [], 0
+        return staged
+
+    def _batch(self, done: list[tuple[str, Vector]]) -> Vectors:
+        keys, key_index = factorize([key for key, _ in done])
+        vectors = [vector for _, vector in done]
+        cells = [value for vector in vectors for value in vector.values.values()]
+        codes = {cell: to_code(cell) for cell in cells if isinstance(cell, str)}
+        numbers = [codes[c] if isinstance(c, str) else c for c in cells] if codes else cells
+        rows = np.repeat(np.arange(len(done)), [len(vector.values) for vector in vectors])
+        values = np.full((len(done), len(self._columns)), np.nan)
+        values[rows, [self._columns[name] for one in vectors for name in one.values]] = numbers
+        offsets, items = np.array([vector.place for vector in vectors], np.int64).T
+        context = [vector.context for vector in vectors]
+        batch = Batch(
+            values,
+            np.array([vector.time for vector in vectors]),
+            offsets,
+            items,
+            key_index,
+            keys,
+            {code: text for text, code in codes.items()},
+            tuple(map(self._feature, self._columns)),
+            context if any(context) else None,
+        )
+        return Vectors(batch, np.array([one.label for one in vectors]) if self._labelled else None)
+
+
+def _tally(counts: dict[str, dict[str, int]], more: Tallies) -> None:
+    for name, values in more.items():
+        own = counts.setdefault(name, {})
+        for value, count in values.items():
+            if value in own or len(own) < CONTEXT_VALUES:
+                own[value] = own.get(value, 0) + count
+
+
+def _stored(one: Series) -> StoredSeries:
+    def reading(one: Reading) -> StoredReading:
+        context = {name: dict(values) for name, values in (one.context or {}).items()}
+        return StoredReading(*one[:-1], context or None)
+
+    v = one.vector
+    return StoredSeries(
+        one.key,
+        one.step,
+        one.clock,
+        one.closed_until,
+        one.seen_at,
+        one.due,
+        one.readings,
+        one.review_at,
+        one.history,
+        list(map(reading, one.pending)),
+        reading(one.stray) if one.stray else None,
+        StoredVector(v.start, v.time, v.place, v.label, v.values, v.times, v.context)
+        if v
+        else None,
+    )
+
+
+def _restored(old: StoredSeries, step: float | None) -> Series:
+    def reading(one: StoredReading) -> Reading:
+        return Reading(*msgspec.structs.astuple(one))
+
+    series = Series(**msgspec.structs.asdict(old))
+    series.step, series.pending = step or old.step, list(map(reading, old.pending))
+    series.stray = reading(old.stray) if old.stray else None
+    series.vector = Vector(**msgspec.structs.asdict(old.vector)) if old.vector else None
+    return series

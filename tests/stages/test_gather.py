@@ -1,0 +1,163 @@
+"""The records of a log, gathered by key and span."""
+
+from collections import Counter, defaultdict
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support.decoding import seeded, settings
+from tests.support.staging import Staging
+
+START = 1_700_000_040
+MEASURES = {
+    "requests": {},
+    "errors": {"filter": {"status": "500..599"}, "context": "path"},
+    "bytes": {"sum": "size"},
+    "largest": {"max": "size", "context": "path"},
+    "paths": {"distinct": "path"},
+    "repeats": {"commonest": ["path", "status"]},
+}
+
+
+def gathering(measures=MEASURES, **gather):
+    return settings(key="user", time="ts", context="path", gather={"features": measures, **gather})
+
+
+def request(seconds, user="a", path="/", status=200, size=1, **more):
+    return {
+        "ts": START + seconds,
+        "user": user,
+        "path": path,
+        "status": status,
+        "size": size,
+    } | more
+
+
+def gathered(records, given=None, **more):
+    return Staging(given or gathering(), **more).push(records, 5000).flush()
+
+
+def counts(result):
+    return [(one.time - START, one.values["requests"]) for one in result.vectors]
+
+
+requests = st.tuples(
+    st.sampled_from([0, 0, 0, 1, 20]),
+    st.sampled_from("aaab"),
+    st.sampled_from(["/", "/x", "/y"]),
+    st.sampled_from([200, 503]),
+    st.integers(0, 1000),
+    st.integers(1, 40),
+)
+
+
+@seeded
+@given(st.lists(requests, min_size=1, max_size=20))
+def test_each_measure_is_what_its_records_give(entries):
+    records, time, groups = [], 0, defaultdict(list)
+    for gap, *fields, copies in entries:
+        time += gap
+        records += [request(time, *fields)] * copies
+        groups[fields[0], START + time // 60 * 60 + 60] += records[-copies:]
+    assert {(one.key, one.time): one.values for one in gathered(records).vectors} == {
+        place: {
+            "requests": len(own),
+            "errors": sum(one["status"] == 503 for one in own),
+            "bytes": sum(one["size"] for one in own),
+            "largest": max(one["size"] for one in own),
+            "paths": len({one["path"] for one in own}),
+            "repeats": max(Counter((one["path"], one["status"]) for one in own).values()),
+        }
+        for place, own in groups.items()
+    }
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_vectors_depend_neither_on_batch_sizes_nor_on_restarts(seed):
+    rng = np.random.default_rng(seed)
+    leaps = np.repeat(rng.choice([0, 0, 0, 0, 10**5, -(10**5)], 12), 5)
+    times = np.arange(3000) / 15 + rng.uniform(-30, 0, 3000)
+    times[rng.integers(2900) :][:60] += np.sort(leaps)
+    records = [
+        request(
+            time,
+            str(rng.geometric(0.7)),
+            f"/{rng.integers(900)}",
+            size=rng.random(),
+            took=time % 70,
+        )
+        for time in times.tolist()
+    ]
+    given = gathering(duration="took", limit=12)
+    whole = gathered(records, given)
+    pieces = Staging(given, restart=True).push(records, int(rng.integers(5, 100))).flush()
+    assert (pieces.vectors, pieces.late) == (whole.vectors, whole.late)
+    assert sum(one["requests"] for one in whole.values) + whole.late == len(records)
+    assert max(one["paths"] for one in whole.values) > 256
+
+
+def test_a_sweep_takes_bounded_memory_and_keeps_its_commonest_value():
+    records = [request(1, path="/login" if i % 10 == 0 else f"/{i}") for i in range(30_000)]
+    result = Staging(gathering()).push(records, 5000)
+    assert len(result.state()["spans"]) < 6000
+    [vector] = result.flush().vectors
+    assert vector.values["paths"] == pytest.approx(27_001, rel=0.1)
+    assert vector.values["repeats"] == vector.context["path"]["/login"] == 3000
+
+
+def test_context_names_the_records_behind_a_feature():
+    records = [request(0)] * 3 + [request(1, path="/big", size=9), request(2, "a", "/x", 500)]
+    assert gathered(records).vectors[0].context == {
+        "path": {"/": 3, "/big": 1, "/x": 1},
+        "path of errors": {"/x": 1},
+        "path of largest": {"/big": 1},
+    }
+
+
+def test_a_record_counts_when_it_ends_and_a_long_one_makes_no_other_late():
+    records = [request(0, took=7200), request(1, took=None), request(2, took=60)]
+    assert counts(gathered(records, gathering(duration="took"))) == [(60, 1), (120, 1), (7260, 1)]
+
+
+def test_a_record_that_is_a_little_late_counts_in_the_oldest_open_span():
+    result = gathered([request(3000), request(3065), request(3050), request(2700), request(0)])
+    assert (counts(result), result.late) == ([(3060, 3), (3120, 1)], 1)
+    assert "input.gather.wait" in result.notices[0].message
+
+
+def test_one_time_in_the_future_makes_nothing_late():
+    result = gathered([request(0), request(6 * 10**8), request(1), request(60)])
+    assert (counts(result)[:2], result.late) == ([(60, 2), (120, 1)], 0)
+
+
+def test_a_span_closes_by_the_clock_when_the_input_is_quiet():
+    result = Staging(gathering()).push([request(5), request(40)])
+    assert (result.flush(29).vectors, result.stage.oldest_offset) == ([], 0)
+    assert (counts(result.flush(30)), result.stage.oldest_offset) == ([(60, 2)], None)
+    assert counts(result.push([request(41)]).flush()) == [(60, 2), (120, 1)]
+
+
+def test_keys_past_the_limit_are_gathered_together():
+    result = gathered([request(0, str(i)) for i in range(10)], gathering(limit=3))
+    assert {one.key: one.values["requests"] for one in result.vectors}["(others)"] == 7
+    assert "input.gather.limit" in result.notices[0].message
+
+
+def test_a_sampling_rate_multiplies_and_a_missing_number_is_no_reading():
+    given = gathering({"all": {"sum": "size", "times": "rate"}, "top": {"max": "size"}})
+    records = [request(0, size=2, rate=100), request(0, size=3, rate=0), request(60, size=None)]
+    assert gathered(records, given).values == [{"all": 203, "top": 3}, {"all": 0}]
+
+
+def test_a_vector_has_the_highest_label_of_its_records():
+    result = gathered([request(t, bad=t == 61) for t in (0, 60, 61, 62)], label="bad")
+    assert [one.label for one in result.vectors] == [0, 1]
+
+
+def test_open_spans_are_dropped_when_the_measures_change():
+    parts = Staging(gathering()).push([request(0)]).state()
+    changed = Staging(gathering({"requests": {}}))
+    changed.stage.load(parts)
+    assert counts(changed.push([request(1)]).flush()) == [(60, 1)]
