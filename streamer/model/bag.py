@@ -4,10 +4,10 @@ from typing import Self
 
 import msgspec
 import numpy as np
-from sklearn.svm import _libsvm
 
 from streamer.model.arrays import Floats, Ints
 from streamer.model.blocks import BLOCK, to_blocks
+from streamer.model.libsvm import libsvm
 
 _ONE_CLASS = 2
 _CACHE_FLOATS = 1 << 16
@@ -36,11 +36,11 @@ def pooled_weights(rows: Floats, draws: Ints, nu: float, gamma: float) -> Floats
     kernel *= -gamma
     kernel = np.exp(kernel.clip(_LEAST_EXPONENT, _ZERO, out=kernel), out=kernel).astype(np.float64)
     weights = np.zeros(len(rows))
-    _libsvm.set_verbosity_wrap(0)
+    libsvm.set_verbosity_wrap(0)
     for draw in draws:
         counts = np.bincount(draw).astype(np.float64)
         drawn = np.flatnonzero(counts)
-        support, _, _, alpha, *_ = _libsvm.fit(
+        support, _, _, alpha, *_ = libsvm.fit(
             kernel.take(drawn, axis=0).take(drawn, axis=1),
             np.ones(len(drawn)),
             svm_type=_ONE_CLASS,

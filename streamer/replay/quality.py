@@ -32,11 +32,9 @@ class Quality:
         """AUROC and average precision, or None unless both classes occur."""
         if not self.rows.all():
             return None
-        from sklearn.metrics import average_precision_score, roc_auc_score
-
-        classes, bins = np.nonzero(self._counts)
-        weights = self._counts[classes, bins]
-        return (
-            float(roc_auc_score(classes, bins, sample_weight=weights)),
-            float(average_precision_score(classes, bins, sample_weight=weights)),
-        )
+        # As scikit-learn defines them. Importing it would take longer than a short replay.
+        counts = self._counts[:, self._counts.any(axis=0)][:, ::-1]  # from the highest score down
+        false, true = counts.cumsum(axis=1)
+        normal, anomalous = counts / self.rows[:, None]
+        auroc = normal @ (true / self.rows[1] - anomalous / 2)
+        return float(auroc), float(anomalous @ (true / (true + false)))
