@@ -11,6 +11,8 @@ from streamer.errors import StreamerError
 
 BOM = b"\xef\xbb\xbf"
 ZEEK_FIELDS = b"#fields\t"
+HEAD_ROWS, HEAD_BYTES = 1000, 2**19
+"""How much of a file is looked at to find its layout and to check the settings against it."""
 _BLOCK_BYTES = 2**17
 """Read at once: small enough to stay in the processor's cache."""
 _ROWS_AT_ONCE = 16

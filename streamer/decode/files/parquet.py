@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import IO
 
 import pyarrow as pa
@@ -23,21 +24,31 @@ def read_parquet(file: IO[bytes]) -> tuple[list[str], list[str], Iterator[bytes]
     """
     if not file.seekable():
         raise StreamerError("Parquet cannot be read from a pipe: give the file's name")
-    source = parquet.ParquetFile(file, buffer_size=_BUFFER_BYTES, pre_buffer=False)
-    fields = _flat(source.schema_arrow.empty_table()).schema
+    with _explained():
+        source = parquet.ParquetFile(file, buffer_size=_BUFFER_BYTES, pre_buffer=False)
+        fields = _flat(source.schema_arrow.empty_table()).schema
     kept = [at for at, field in enumerate(fields) if _is_text_or_number(field.type)]
 
     def blocks() -> Iterator[list[bytes]]:
         size = max(1, _CELLS_AT_ONCE // max(1, len(fields)))
-        for batch in source.iter_batches(size, use_threads=False):
-            table = _flat(pa.Table.from_batches([batch])).select(kept)
-            text = io.BytesIO()
-            table = table.add_column(0, "", pa.repeat(0, len(batch)))
-            csv.write_csv(table, text, csv.WriteOptions(include_header=False))
-            yield text.getvalue().splitlines()
+        with _explained():
+            for batch in source.iter_batches(size, use_threads=False):
+                table = _flat(pa.Table.from_batches([batch])).select(kept)
+                text = io.BytesIO()
+                table = table.add_column(0, "", pa.repeat(0, len(batch)))
+                csv.write_csv(table, text, csv.WriteOptions(include_header=False))
+                yield text.getvalue().splitlines()
 
     left_out = [field.name for field in fields if not _is_text_or_number(field.type)]
     return ["", *(fields.names[at] for at in kept)], left_out, table_rows(blocks(), ",")
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except pa.ArrowException as error:
+        raise StreamerError(str(error)) from None
 
 
 def _flat(table: pa.Table) -> pa.Table:

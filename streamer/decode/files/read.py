@@ -13,7 +13,6 @@ from streamer.decode.decoder import Decoder
 from streamer.decode.files import checks
 from streamer.decode.files.lines import take
 from streamer.decode.files.source import STDIN, OpenFile, open_source
-from streamer.decode.files.table import TableFormat
 from streamer.decode.formats import Format
 from streamer.decode.names import listing
 from streamer.decode.results import Decoded, Notice, Rejected, Unusable
@@ -187,5 +186,5 @@ def file_messages(path: Path | str, settings: Settings) -> Iterator[tuple[bytes 
                 key = ""
                 if given.key and not isinstance(first := reader.records(row)[0], Unusable):
                     key = routing.key_of(given, first)
-                value = reader.to_json(row) if isinstance(reader, TableFormat) else row
+                value = source.table.to_json(row) if source.table else row
                 yield key.encode() or None, value

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from itertools import islice
+from io import BufferedReader
+from itertools import chain, islice
 from typing import Any
 
 import msgspec
@@ -12,11 +13,17 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from streamer.decode.columns import Columns, Wanted
-from streamer.decode.files import decimals
-from streamer.decode.files.layout import Layout
+from streamer.decode.features import describe
+from streamer.decode.files import decimals, lines
+from streamer.decode.files.layout import Layout, find_layout, name_columns
 from streamer.decode.formats import Format
+from streamer.decode.names import listing
 from streamer.decode.results import Unusable
+from streamer.decode.times import time_fields
 from streamer.decode.values import Record
+from streamer.errors import StreamerError
+from streamer.settings import Settings
+from streamer.settings.input import InputSettings
 
 _BLANKS = ["", "-", "?", "NA", "N/A", "#N/A", "NaN", "nan", "null", "NULL", "None"]
 """The usual ways to write "no value". Rarer ones mean the same, and take a slower way."""
@@ -24,6 +31,47 @@ _EMPTY_CELL = re.compile(rb'\s*+(?:"\s*+"\s*+)?')
 _JSON_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?")
 _RECORDS_AT_ONCE = 256
 """Rows parsed ahead of those asked for one by one: a call to Arrow costs as much as 100 rows."""
+
+
+def open_table(
+    stream: BufferedReader, settings: Settings, label: str | None, is_parquet: bool
+) -> tuple["TableFormat", Iterator[bytes]]:
+    """The format that reads a table's rows, and the rows below its header."""
+    given = settings.input
+    named = [*given.key, *time_fields(given), *given.features, *given.ignore, *given.filter]
+    spellings = list(filter(None, [*named, label, *settings.features]))
+    if is_parquet:
+        from streamer.decode.files.parquet import read_parquet  # slow to import, and rarely needed
+
+        header, left_out, rows = read_parquet(stream)
+        names, repeated = name_columns(header, spellings)
+        layout = Layout(",", names, given.decimal, repeated, tuple(left_out))
+    else:
+        layout, rows = _read_text(lines.line_blocks(stream), given, spellings)
+    if label in layout.repeated:  # its copy would be learned from
+        raise StreamerError(f"several columns are called {listing([label])}: rename all but one")
+    categories = [name for name in layout.names if describe(settings, name).kind == "category"]
+    return TableFormat(layout, verbatim={*given.text_fields, *categories}), rows
+
+
+def _read_text(
+    blocks: Iterator[list[bytes]], given: InputSettings, spellings: list[str]
+) -> tuple[Layout, Iterator[bytes]]:
+    first: list[bytes] = []
+    while len(first) < lines.HEAD_ROWS and sum(map(len, first)) < lines.HEAD_BYTES:
+        if (block := next(blocks, None)) is None:
+            break
+        first += block
+    first[:1] = [line.removeprefix(lines.BOM) for line in first[:1]]
+    head = [line.decode() + "\n" for line in first[: lines.HEAD_ROWS]]
+    layout, first_row = find_layout(head, given, spellings)
+    fields = next((line for line in first[:first_row] if line.startswith(lines.ZEEK_FIELDS)), None)
+    blocks = chain([first[first_row:]], blocks)
+    if fields:
+        blocks = lines.zeek_blocks(blocks, fields)
+    elif layout.delimiter == " ":
+        blocks = ([b" ".join(line.split()) for line in block] for block in blocks)
+    return layout, lines.table_rows(blocks, layout.delimiter)
 
 
 class TableFormat(Format):
@@ -125,7 +173,10 @@ class TableFormat(Format):
                     return table, {}
             except pa.ArrowInvalid:
                 pass
-        return self._read_untidy(rows, dict.fromkeys(types, pa.string()))
+        try:
+            return self._read_untidy(rows, dict.fromkeys(types, pa.string()))
+        except pa.ArrowException as error:
+            raise StreamerError(str(error)) from None
 
     def _read_untidy(
         self, rows: Sequence[bytes], types: Mapping[str, pa.DataType]
