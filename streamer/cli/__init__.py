@@ -1,4 +1,4 @@
-"""The `streamer` command. Each subcommand is the `command` of the module of its name."""
+"""The `streamer` command. A subcommand's module is imported only when it is needed."""
 
 from importlib import import_module
 from typing import Any
@@ -7,7 +7,9 @@ import click
 
 from streamer.errors import StreamerError
 
-COMMANDS = ("run", "replay", "produce", "check", "feedback", "demo")
+_TO_DAEMON = ("feedback",)
+"""These are in commands.py. Each of the others is the `command` of the module of its name."""
+COMMANDS = ("run", "replay", "produce", "check", *_TO_DAEMON, "demo")
 
 
 class _Commands(click.Group):
@@ -17,7 +19,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = import_module(f"{__name__}.{cmd_name}").command
+        module, name = ("commands", cmd_name) if cmd_name in _TO_DAEMON else (cmd_name, "command")
+        command: click.Command = getattr(import_module(f"{__name__}.{module}"), name)
         return command
 
     def invoke(self, ctx: click.Context) -> Any:

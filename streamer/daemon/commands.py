@@ -12,7 +12,6 @@ import threading
 import time
 from collections.abc import Sequence
 from contextlib import closing
-from functools import partial
 from typing import NamedTuple
 
 import msgspec
@@ -20,7 +19,8 @@ import structlog
 from msgspec.structs import replace
 
 from streamer import commands
-from streamer.commands import Answer, Command, Inspect, Judge
+from streamer.commands import Answer, Command, Inspect, Judge, Mute, Reset, Unmute
+from streamer.daemon.watch import TopicWatch, View
 from streamer.engine import Engine
 from streamer.errors import StreamerError
 from streamer.events import Event, Feedback
@@ -28,6 +28,7 @@ from streamer.export.status import describe, severity
 from streamer.kafka import plain, topics
 from streamer.kafka.client import Client, Interrupted
 from streamer.settings.kafka import KafkaSettings
+from streamer.state import Head
 
 log = structlog.get_logger()
 
@@ -49,13 +50,20 @@ class _Entry(NamedTuple):
     command: Command
 
 
+class _Read(NamedTuple):
+    """The commands read so far from one life of the feedback topic."""
+
+    topic_id: str
+    entries: list[_Entry]
+
+
 class CommandLog:
     """The feedback topic, which every replica reads from its start, and the way back."""
 
-    def __init__(self, client: Client, settings: KafkaSettings) -> None:
+    def __init__(self, client: Client, settings: KafkaSettings, watch: TopicWatch) -> None:
         self.settings = settings
-        self._client = client
-        self._entries: list[_Entry] = []
+        self._client, self._watch = client, watch
+        self._read = _Read(self._topic_id or "", [])
         self._ids: set[str] = set()
         self._position = 0
         self._caught_up_at = time.monotonic() + _CATCH_UP
@@ -69,9 +77,15 @@ class CommandLog:
         """Whether the commands that were queued when the replica started have been read."""
         return time.monotonic() >= self._caught_up_at
 
-    def since(self, offset: int) -> list[_Entry]:
-        entries = self._entries
-        return entries[bisect.bisect_left(entries, offset, key=lambda entry: entry.offset) :]
+    def since(self, topic_id: str, offset: int) -> _Read:
+        """The commands from `offset` on, or all of them if the topic has been made anew."""
+        read = self._read
+        if self._is_replaced(read):
+            return _Read(topic_id, [])
+        if topic_id not in ("", read.topic_id):
+            offset = 0
+        first = bisect.bisect_left(read.entries, offset, key=lambda entry: entry.offset)
+        return _Read(read.topic_id, read.entries[first:])
 
     def answer(self, answers: Sequence[Answer]) -> None:
         """Returns at once."""
@@ -82,7 +96,7 @@ class CommandLog:
         """Read until `close` is called."""
         while not self._closing.is_set():
             try:
-                self._read()
+                self._read_on()
             except Interrupted as error:
                 log.warning("cannot read commands; retrying", error=str(error))
                 self._closing.wait(_RETRY_AFTER)
@@ -91,20 +105,32 @@ class CommandLog:
         self._closing.set()
         self._answers.put([])
 
-    def _read(self) -> None:
+    @property
+    def _topic_id(self) -> str | None:
+        return self._watch.view.id(self.settings.feedback_topic)
+
+    def _is_replaced(self, read: _Read) -> bool:
+        return self._topic_id not in (None, read.topic_id)
+
+    def _read_on(self) -> None:
         topic = self.settings.feedback_topic
+        if self._is_replaced(self._read):
+            self._read, self._position, self._ids = _Read(self._topic_id or "", []), 0, set()
         with closing(self._client.reader(self.settings, _FETCH_WAIT)) as reader:
             first, end = reader.bounds(topic, 0)
             self._position = max(first, self._position)
             reader.seek(topic, 0, self._position)
-            while not self._closing.is_set():
+            while not (self._closing.is_set() or self._is_replaced(self._read)):
                 if self._position >= end:
                     self._caught_up_at = 0.0
-                messages, self._position = reader.poll(0.5)
+                messages, position = reader.poll(0.5)
                 for offset, value in zip(messages.offsets.tolist(), messages.values, strict=True):
-                    self._add(offset, value or b"")
+                    if offset >= self._position:  # An earlier one is of a topic made anew.
+                        self._add(offset, value or b"")
+                self._position = max(self._position, position)
                 if messages:
-                    self._entries = [e for e in self._entries if _still_matters(e.command)]
+                    kept = [entry for entry in self._read.entries if _still_matters(entry.command)]
+                    self._read = self._read._replace(entries=kept)
 
     def _add(self, offset: int, message: bytes) -> None:
         try:
@@ -116,7 +142,7 @@ class CommandLog:
             if command.id in self._ids:
                 return  # A producer has sent it again.
             self._ids.add(command.id)
-        self._entries.append(_Entry(offset, command))
+        self._read.entries.append(_Entry(offset, command))
 
     def _prepare_answers(self) -> bool:
         topic = topics.Topic(self.settings.answers_topic, 1, ("Write",), _ANSWERS_CONFIG)
@@ -159,50 +185,56 @@ class Commands:
     offset past the other commands without applying them.
     """
 
-    def __init__(
-        self,
-        source: CommandLog,
-        partition: int | str,
-        partitions: int,
-        feedback_offset: int,
-        commands_offset: int,
-    ) -> None:
-        self.feedback_offset, self.commands_offset = feedback_offset, commands_offset
-        self._source = source
+    def __init__(self, source: CommandLog, topic: str, partition: int | str, head: Head) -> None:
+        self._source, self._topic, self._partition = source, topic, partition
+        self._topic_id = head.feedback_topic_id
+        self._feedback_offset, self._offset = head.feedback_offset, head.commands_offset
         self._log = log.bind(partition=partition)
-        self._blank = Answer(
-            command="",
-            topic=source.settings.topic,
-            partition=partition,
-            partitions=partitions,
-            found=False,
-        )
         self._uncommitted: list[Answer] = []
 
     @property
     def waiting(self) -> bool:
         """Whether there are, or may be, commands that must come before the next batch."""
-        return not self._source.caught_up or bool(self._source.since(self.commands_offset))
+        unread = self._source.since(self._topic_id, self._offset).entries
+        return bool(unread) or not self._source.caught_up
 
-    def apply(self, engine: Engine) -> tuple[bool, list[Event]]:
+    def mark(self, head: Head) -> Head:
+        """The head of a checkpoint, with this place in it."""
+        return replace(
+            head,
+            feedback_topic_id=self._topic_id,
+            feedback_offset=self._feedback_offset,
+            commands_offset=self._offset,
+        )
+
+    def apply(self, engine: Engine, view: View) -> tuple[bool, list[Event]]:
         """Apply the new commands. Returns whether a checkpoint is needed, and the events.
 
         A command that found nothing needs one too: after a crash it could find a key that has
         appeared meanwhile, though its sender was told that it had failed.
         """
-        changed = False
+        topic_id, entries = self._source.since(self._topic_id, self._offset)
+        if self._topic_id not in ("", topic_id):
+            self._feedback_offset = self._offset = 0
+        self._topic_id = topic_id
+        changed, in_doubt = False, bool(self._uncommitted)
         events: list[Event] = []
-        in_doubt = bool(self._uncommitted)
-        for offset, command in self._source.since(self.commands_offset):
-            repeated = isinstance(command, Judge) and offset < self.feedback_offset
-            self.commands_offset = offset + 1
-            self.feedback_offset = max(self.feedback_offset, offset + 1)
+        for offset, command in entries:
+            repeated = isinstance(command, Judge) and offset < self._feedback_offset
+            self._offset = offset + 1
+            self._feedback_offset = max(self._feedback_offset, offset + 1)
             if repeated:
                 continue
-            answers = [replace(self._blank, command=command.id)]
-            if command.topic in ("", self._blank.topic):
-                answers = self._carry_out(command, engine, answers[0], events)
-                changed |= not isinstance(command, Inspect)
+            blank = self._blank(command, view)
+            if command.topic not in ("", blank.topic):
+                answers = [blank]
+            elif isinstance(command, Inspect):
+                answers = _inspect(command, engine, blank)
+            else:
+                answers, changed = [_carry_out(command, engine, blank, events)], True
+                if answers[0].found:
+                    fields = {k: v for k, v in msgspec.to_builtins(command).items() if v}
+                    self._log.info(f"{fields.pop('command')} applied", **fields)
             if _is_awaited(command):
                 self._uncommitted += answers
         if not (changed or in_doubt):
@@ -214,22 +246,29 @@ class Commands:
         answers, self._uncommitted = self._uncommitted, []
         self._source.answer(answers)
 
-    def _carry_out(
-        self, command: Command, engine: Engine, blank: Answer, events: list[Event]
-    ) -> list[Answer]:
-        answer = partial(replace, blank)
-        match command:
-            case Inspect():
-                return _inspect(command, engine, blank)
-            case Judge(incident=incident, verdict=verdict):
-                result = answer(found=engine.feedback(Feedback(incident, verdict)))
-            case _:
-                result = blank
-        if result.found:
-            fields = msgspec.to_builtins(command)
-            name = fields.pop("command")
-            self._log.info(f"{name} applied", **{k: v for k, v in fields.items() if v})
-        return [result]
+    def _blank(self, command: Command, view: View) -> Answer:
+        """A command may name all that the daemon reads, or one topic of several."""
+        topic, partitions = self._source.settings.topic, view.partitions
+        if command.topic == self._topic and self._topic in view.found:
+            topic, partitions = self._topic, view.found[self._topic].partitions
+        return Answer(
+            command=command.id,
+            topic=topic,
+            partition=self._partition,
+            partitions=partitions,
+            found=False,
+        )
+
+
+def _carry_out(
+    command: Judge | Mute | Unmute | Reset, engine: Engine, blank: Answer, events: list[Event]
+) -> Answer:
+    """Adds to `events` those that the command causes."""
+    match command:
+        case Judge(incident=incident, verdict=verdict):
+            return replace(blank, found=engine.feedback(Feedback(incident, verdict)))
+        case _:
+            return blank
 
 
 def _inspect(command: Inspect, engine: Engine, blank: Answer) -> list[Answer]:
@@ -239,7 +278,7 @@ def _inspect(command: Inspect, engine: Engine, blank: Answer) -> list[Answer]:
         described = [describe(blank.partition, stream) for stream in worst]
     else:
         streams = [stream for stream in streams if stream.key == key and not stream.shared]
-        described = [describe(blank.partition, s) for s in streams]
+        described = [describe(blank.partition, stream) for stream in streams]
     portions: list[list[dict[str, object]]] = [[]]
     size = 0
     for stream in described:

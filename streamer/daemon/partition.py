@@ -64,13 +64,7 @@ class Partition:
         """Until the input that was published before has been read again."""
         now = time.monotonic()
         self._schedule = Schedule(shared.settings.daemon, now, self.position, self._published)
-        self._commands = Commands(
-            shared.commands,
-            self.label,
-            shared.watch.view.partitions,
-            self._head.feedback_offset,
-            self._head.commands_offset,
-        )
+        self._commands = Commands(shared.commands, self.place.topic, self.label, self._head)
         self._outbox = Outbox(shared.settings.kafka, self.place)
         self._pending: _Pending | None = None
         self._batch: Messages | None = None
@@ -172,7 +166,7 @@ class Partition:
             return
         self._notice_new_state_topic()
         if engine := self.scorer.pipeline.engine:
-            changed, events = self._commands.apply(engine)
+            changed, events = self._commands.apply(engine, self._shared.watch.view)
             self._outbox.add_events(events)
             self._state_is_needed |= changed
         if self.quiet_for > self._flushed_after and not self.inbox:
@@ -283,14 +277,7 @@ class Partition:
             self._begin_commit(now, self._checkpoint() if due else None)
 
     def _checkpoint(self) -> Checkpoint:
-        head = replace(
-            self._head,
-            offset=self.position,
-            feedback_topic_id=self._shared.watch.view.id(self._shared.settings.kafka.feedback_topic)
-            or "",
-            feedback_offset=self._commands.feedback_offset,
-            commands_offset=self._commands.commands_offset,
-        )
+        head = self._commands.mark(replace(self._head, offset=self.position))
         parts = self.scorer.pipeline.dump()
         self._state_is_needed = self._state_is_lost = False
         return Checkpoint(head, parts)

@@ -85,7 +85,7 @@ def _shared(settings: Settings) -> Shared:
         workers=Workers(),
         watch=watch,
         committer=Committer(kafka, client, watch, metrics),
-        commands=CommandLog(client, kafka),
+        commands=CommandLog(client, kafka, watch),
         metrics=metrics,
         alertmanager=Alertmanager(settings, metrics),
     )
