@@ -25,7 +25,7 @@ _MIXED = 16
 """On a filtered topic, how many times as many records it may take to see the wanted ones."""
 
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-_DATE = re.compile(r"\s*\d{1,4}([-/.])\d{1,2}\1\d{1,4}([T ].*)?|\d\d?:\d\d:\d\d(\.\d+)?")
+_DATE = re.compile(r"\s*(?!0\D)\d{1,4}([-/.])\d{1,2}\1\d{1,4}([T ].*)?|\d\d?:\d\d:\d\d(\.\d+)?")
 _DRESSED = re.compile(r"\W{0,2}\d[\d,]*(\.\d+)? ?\D{0,5}")  # (3.5), $1,200 or 12 kg
 _TIME_NAMES = {"time", "timestamp", "datetime", "date", "ts", "epoch"}
 _TIME_WORDS = _TIME_NAMES | {"at", "start", "end", "created", "updated", "received"}

@@ -7,7 +7,7 @@ from itertools import chain
 
 from streamer.decode.values import quoted
 from streamer.settings import Settings
-from streamer.settings.input import MESSAGE_KEY, matches
+from streamer.settings.input import MESSAGE_KEY, matches, table_for
 
 
 def covers(pattern: str, name: str) -> bool:
@@ -83,7 +83,11 @@ def absent_names(settings: Settings, fields: Collection[str], label: str | None)
     ]
     if given.pivot.name or given.gather.features:
         return found  # the stage names the features, and they are no fields
-    found += check("input.features", given.features, needed=none_of(given.features))
+    if none_of(given.features):
+        found += check("input.features", given.features, needed=True)
+    else:
+        expected = (name for name in given.features if not _may_be_absent(settings, name))
+        found += check("input.features", expected, needed=False)
     # A misspelt name here changes what is learned, and nothing later would show it.
     tables = [] if given.features else unmatched(settings.features)
     for setting, patterns in (("--ignore", unmatched(given.ignore)), ("features", tables)):
@@ -91,3 +95,10 @@ def absent_names(settings: Settings, fields: Collection[str], label: str | None)
             message = f"{setting}: the first records have {no_field(pattern, others)}"
             found.append(Absent(message, mistake=nearest(pattern, others) is not None))
     return found
+
+
+def _may_be_absent(settings: Settings, name: str) -> bool:
+    """Whether the feature is filled in, or is a preset's category and so no slip of the user's."""
+    if (table := table_for(settings.features, name)) is None:
+        return False
+    return table.fill is not None or (table.kind == "category" and bool(settings.preset))

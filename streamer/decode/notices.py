@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from shlex import quote
@@ -11,12 +11,15 @@ import numpy as np
 
 from streamer.decode.choice import FirstRecords, has_value, words_of
 from streamer.decode.columns import Columns
-from streamer.decode.features import is_candidate, missing_values
+from streamer.decode.features import describe, is_candidate, missing_values
 from streamer.decode.names import listing
-from streamer.decode.results import Decoded, Notice
+from streamer.decode.results import Decoded, Notice, TextColumn
+from streamer.decode.routing import combined, fits
+from streamer.decode.sources import Floats
 from streamer.decode.values import Record, quoted, to_number, to_text
 from streamer.records import Batch, Feature, Messages
 from streamer.settings import Settings
+from streamer.settings.input import HOME, InputSettings
 
 VANISHED_AFTER = 1000
 """Records in a row without a feature."""
@@ -32,6 +35,9 @@ _SENTINELS = [
 """What loggers write for "no reading": rows of nines, the ends of integers, and a few habits."""
 _SENTINEL_ROWS = 32
 """Rows that a batch needs before its extremes are compared with its other values."""
+_HOME_RECORDS, _STRANGE_RECORDS = 2048, 64
+"""Records that are held against `input.home`. This many outside it, and a quarter, are too many."""
+_ADDRESS = re.compile(r"\d{1,3}(\.\d{1,3}){3}|[\da-fA-F]{0,4}(:[\da-fA-F]{0,4}){2,7}")
 _VALUE_WORDS = {"value", "val", "v", "reading", "measurement"}
 _SENSOR_WORDS = {
     *("sensor", "metric", "tag", "name", "signal", "channel", "variable", "parameter", "point"),
@@ -50,15 +56,19 @@ class Observer:
         self._unreadable: set[str] = set()
         self._gaps: dict[str, int] = {}
         self._vanished: set[str] = set()
-        self._sentinels = Sentinels()
+        self._sentinels = Sentinels(settings)
+        self._strangers = Strangers(settings.input)
         self._time = np.nan
 
     def annotate(self, messages: Messages, columns: Columns, decoded: Decoded) -> Decoded:
         """`decoded`, which came of `messages` by way of `columns`, with what is new in them."""
         found = decoded.notices + self._not_numbers(messages, columns)
+        found += self._strangers.notices(columns)
         steps: list[int] = []
+        if decoded.batch and not self._settings.input.gather.features:
+            found += self._sentinels.notices(decoded.batch, decoded.texts)
         if decoded.batch and not self._settings.input.staged:  # stages expect gaps and disorder
-            found += self._gone(decoded.batch) + self._sentinels.notices(decoded.batch)
+            found += self._gone(decoded.batch)
             steps = self._steps_back(decoded.batch)
         if steps and not self._said["out_of_order"]:
             what = f"the time goes back by over an hour at {self._place} {steps[0]}"
@@ -112,19 +122,19 @@ class Observer:
 class Sentinels:
     """Finds values that probably mean "no reading", and names each once."""
 
-    def __init__(self) -> None:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
         self._unsaid = set(map(float, _SENTINELS))
 
-    def notices(self, batch: Batch) -> list[Notice]:
+    def notices(self, batch: Batch, texts: Mapping[str, TextColumn]) -> list[Notice]:
         if len(batch) < _SENTINEL_ROWS:
             return []
         suspects = defaultdict(list)
-        for extremes in (np.fmin.reduce(batch.values), np.fmax.reduce(batch.values)):
-            for column, value in enumerate(extremes.tolist()):
-                feature = batch.features[column]
-                plain = feature.kind != "category" and not feature.log
-                if value in self._unsaid and plain and _stands_apart(value, batch, column):
-                    suspects[value].append(feature.name)
+        for feature, values in self._series(batch, texts):
+            if feature.kind != "category" and not feature.log:
+                for value in {np.fmin.reduce(values), np.fmax.reduce(values)} & self._unsaid:
+                    if _stands_apart(value, values):
+                        suspects[value].append(feature.name)
         self._unsaid.difference_update(suspects)
         return [
             Notice(
@@ -135,15 +145,67 @@ class Sentinels:
             for value, names in suspects.items()
         ]
 
+    def _series(
+        self, batch: Batch, texts: Mapping[str, TextColumn]
+    ) -> Iterator[tuple[Feature, Floats]]:
+        """The features or sensors that have one of the values, each with all its readings."""
+        unsaid = list(self._unsaid)
+        if fields := self._settings.input.pivot.name:
+            readings = batch.values[:, 0]
+            if (hit := np.isin(readings, unsaid)).any():
+                names, places = combined(fields, texts, len(batch))
+                for place in np.unique(places[hit])[:_MOST_OF_A_KIND].tolist():
+                    yield describe(self._settings, names[place]), readings[places == place]
+        else:
+            extremes = np.fmin.reduce(batch.values), np.fmax.reduce(batch.values)
+            for column in np.flatnonzero(np.isin(extremes, unsaid).any(axis=0)).tolist():
+                yield batch.features[column], batch.values[:, column]
 
-def _stands_apart(value: float, batch: Batch, column: int) -> bool:
+
+def _stands_apart(value: float, values: Floats) -> bool:
     """Whether an extreme comes again and again, with a wide gap between it and the rest."""
-    values = batch.values[:, column]
     others = values[(values != value) & ~np.isnan(values)]
     if len(others) < 8 or np.count_nonzero(values == value) < 2:
         return False
     low, high = np.percentile(others, [5, 95])
     return bool(value < 0 <= others.min() or np.abs(others - value).min() > 2 * (high - low))
+
+
+class Strangers:
+    """Finds that `input.home` is wrong: much of the first traffic has neither end in it.
+
+    The ends are the filtered field and the fields of `input.context`.
+    """
+
+    def __init__(self, given: InputSettings) -> None:
+        self._home = given.home
+        self._sources = [name for name, values in given.filter.items() if HOME in values]
+        self._ends = [*self._sources, *given.context]
+        self._seen = 0 if self._sources else _HOME_RECORDS
+        self._strange = 0
+        self._addresses: Counter[str] = Counter()
+
+    def notices(self, columns: Columns) -> list[Notice]:
+        if self._seen >= _HOME_RECORDS:
+            return []
+        for cells in zip(*(columns.cells[name] for name in self._ends), strict=True):
+            texts = list(map(to_text, cells))
+            self._seen += 1
+            if texts[0] and not any(fits(text, self._home) for text in texts):
+                self._strange += 1
+                self._addresses.update(filter(_ADDRESS.fullmatch, texts))
+            if self._strange >= _STRANGE_RECORDS and 4 * self._strange > self._seen:
+                self._seen = _HOME_RECORDS
+                busiest = listing(address for address, _ in self._addresses.most_common(1))
+                message = (
+                    f"many records have neither end in input.home ({listing(self._home)}), and are "
+                    f"passed over; the busiest address is {busiest or 'unreadable'}: name your own "
+                    "ranges, as in --set input.home=private,198.51.100.0/24"
+                )
+                return [Notice("advice", message)]
+            if self._seen >= _HOME_RECORDS:
+                break
+        return []
 
 
 def layout_advice(

@@ -65,7 +65,10 @@ def is_wanted(given: InputSettings, record: Record) -> bool:
     """Whether the record passes `input.filter`, `input.exclude` and `input.exclusions`."""
 
     def fitting(conditions: Conditions) -> list[bool]:
-        return [fits(to_text(record.get(name)), one) for name, one in conditions.items()]
+        return [
+            fits(to_text(record.get(name)), given.spelled_out(values))
+            for name, values in conditions.items()
+        ]
 
     ruled_out = any(all(fitting(rule)) for rule in given.exclusions.values() if rule)
     return all(fitting(given.filter)) and not any(fitting(given.exclude)) and not ruled_out
@@ -75,21 +78,25 @@ def wanted_rows(
     given: InputSettings, texts: Mapping[str, TextColumn], count: int
 ) -> NDArray[np.bool_]:
     """`is_wanted` of each of `count` records."""
-    wanted = passing_rows(given.filter, given.exclude, texts, count)
+    wanted = passing_rows(given, given.filter, given.exclude, texts, count)
     for rule in filter(None, given.exclusions.values()):
-        wanted &= ~passing_rows(rule, {}, texts, count)
+        wanted &= ~passing_rows(given, rule, {}, texts, count)
     return wanted
 
 
 def passing_rows(
-    required: Conditions, excluded: Conditions, texts: Mapping[str, TextColumn], count: int
+    given: InputSettings,
+    required: Conditions,
+    excluded: Conditions,
+    texts: Mapping[str, TextColumn],
+    count: int,
 ) -> NDArray[np.bool_]:
     """Which of `count` records meet all `required` conditions, and no `excluded` one."""
     passing = np.ones(count, bool)
     for conditions, wanted in ((required, True), (excluded, False)):
         for name, values in conditions.items():
-            words, places = texts[name]
-            passing &= np.array([fits(word, values) == wanted for word in words], bool)[places]
+            (words, places), choices = texts[name], given.spelled_out(values)
+            passing &= np.array([fits(word, choices) == wanted for word in words], bool)[places]
     return passing
 
 
@@ -97,9 +104,12 @@ def filter_names(given: InputSettings) -> str:
     """The settings that drop records, for a message."""
     conditions = {"input.filter": given.filter, "input.exclude": given.exclude}
     conditions |= {f"input.exclusions.{name}": rule for name, rule in given.exclusions.items()}
+
+    def shown(name: str, values: tuple[str, ...]) -> str:
+        return f"{quoted(name)} ({listing(given.spelled_out(values), 4)})"
+
     named = [
-        f"{setting} on "
-        + ", ".join(f"{quoted(name)} ({listing(values, 4)})" for name, values in fields.items())
+        f"{setting} on {', '.join(map(shown, fields, fields.values()))}"
         for setting, fields in conditions.items()
         if fields
     ]

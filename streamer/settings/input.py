@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
+from ipaddress import ip_network
 from pathlib import Path
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
@@ -15,6 +16,8 @@ from streamer.settings.stages import Conditions, GatherSettings, PivotSettings, 
 MAX_FEATURES = 2048
 MESSAGE_KEY = "@key"
 """The name by which `input.key` and `input.filter` refer to the Kafka message key."""
+HOME = "@home"
+"""The value by which a filter refers to `input.home`."""
 
 
 def matches(text: str, pattern: str) -> bool:
@@ -114,12 +117,14 @@ class InputSettings(Section):
     """Fields that are never features; `*` matches any text."""
     filter: Conditions = Field(default_factory=dict)
     """Keeps the records in which each of these fields has one of its values. A value may be a
-    pattern with `*`, an address range, `private`, or a range of numbers such as `1..1023`."""
+    pattern with `*`, an address range, `private`, `@home`, or numbers such as `1..1023`."""
     exclude: Conditions = Field(default_factory=dict)
     """Drops the records in which any of these fields has one of its values."""
     exclusions: dict[str, Conditions] = Field(default_factory=dict)
     """Rules with names of your choice. Each drops the records in which all of its fields have one
     of their values."""
+    home: Texts = Field(("private",), min_length=1)
+    """The address ranges of your own network, for which `@home` stands in a filter."""
     missing: Texts = ()
     """Values that mean "no reading" in any feature, such as `-200`."""
     context: Texts = Field((), max_length=16)
@@ -166,6 +171,18 @@ class InputSettings(Section):
         if isinstance(self.columns, int):
             return tuple(map(str, range(self.columns)))
         return self.columns
+
+    def spelled_out(self, values: tuple[str, ...]) -> tuple[str, ...]:
+        """A filter's values, with those of `home` added for `@home`."""
+        return (*values, *self.home) if HOME in values else values
+
+    @field_validator("home")
+    @classmethod
+    def _are_addresses(cls, values: tuple[str, ...]) -> tuple[str, ...]:
+        for value in values:
+            if value != "private" and "*" not in value:
+                ip_network(value, strict=False)
+        return values
 
     @field_validator("timezone")
     @classmethod

@@ -80,8 +80,8 @@ class MeasureSettings(Section):
     exclude: Conditions = Field(default_factory=dict)
     """Leave out records, as in `input.exclude`."""
     context: Texts = Field((), max_length=4)
-    """Fields to add to the context from the records that this feature takes; with `max`, from
-    the highest."""
+    """Fields to add to the context from the records that this feature takes; with `sum` or
+    `max`, from the highest."""
 
     @model_validator(mode="after")
     def _is_one_measure(self) -> Self:

@@ -39,8 +39,10 @@ COUNTED_VALUES = 64
 GRACE = 900.0
 """Seconds beyond the wait for which a record still counts, in the oldest open span. A flow sensor
 writes a flow that times out some minutes after its last packet."""
+LONGEST_TIMEOUT = 7200.0
+"""Further seconds for a record among current ones. Zeek waits an hour for an idle SSH session."""
 FAR_RECORDS = 16
-"""Records in a row, all further than that from the clock, that show the time to have moved."""
+"""Records in a row, all further than `GRACE` from the clock, that show the time to have moved."""
 BATCH_ROWS = 16_384
 """Bounds what the engine is handed at once, when a span with very many keys ends."""
 _PART = "spans"
@@ -119,6 +121,7 @@ class Gather(Stage):
     """All keys of a partition share one clock, as they come from one log."""
 
     def __init__(self, settings: Settings) -> None:
+        self._input = settings.input
         self._given, self._context = settings.input.gather, settings.input.context
         listed = settings.input.features
         self._measures = {
@@ -129,11 +132,11 @@ class Gather(Stage):
         self._features = tuple(describe(settings, name) for name in self._measures)
         self._columns = [Column(name, _kind(one)) for name, one in self._measures.items()]
         self._columns += [Column(name, "commonest") for name in self._context]
-        self._columns += [
-            Column(_context_name(text, name), "commonest")
-            for name, one in self._measures.items()
-            for text in (() if one.max else one.context)
-        ]
+        for name, one in self._measures.items():
+            if one.sum and one.context:
+                self._columns.append(Column(name, "max"))
+            elif not one.max:
+                self._columns += [Column(_context_name(t, name), "commonest") for t in one.context]
         self._spans: dict[int, dict[str, Group]] = {}
         """By the number of spans since the epoch, and by key."""
         self._groups = 0
@@ -142,6 +145,8 @@ class Gather(Stage):
         self._first_open = -math.inf
         self._far_records = 0
         self._changed = self._labelled = False
+        self._earliest = math.inf
+        """The lowest time since the process began. It only serves a notice."""
         self._done: list[tuple[int, str, Group]] = []
         self._notices = OnceEach()
 
@@ -169,7 +174,7 @@ class Gather(Stage):
                 self._far_records += 1
                 if self._far_records >= FAR_RECORDS or self._clock == -math.inf:
                     self._move_clock(time)
-                elif time < self._clock:
+                elif end < self._clock - far - LONGEST_TIMEOUT:
                     late += 1
                     self._say_late(place[0], self._clock - end)
                     continue
@@ -181,6 +186,7 @@ class Gather(Stage):
                         self._close_before((time - wait) // span)
             self._add(int(max(end // span, self._first_open)), key, place, row)
         self._latest = float(batch.times[-1])
+        self._earliest = min(self._earliest, float(batch.times.min()))
         return Staged(self._vectors(), late, self._notices.take())
 
     def flush(self, quiet: float) -> Staged:
@@ -190,7 +196,10 @@ class Gather(Stage):
             if number * self._given.span <= self._clock + GRACE:
                 self._first_open = number + 1
             self._changed = True
-        return Staged(self._vectors())
+        if quiet == math.inf and self._earliest == self._clock:
+            what = "all records have the same time, and so fall in one span"
+            self._notices.add(Notice("advice", f"{what}: name another field with --time"))
+        return Staged(self._vectors(), 0, self._notices.take())
 
     @property
     def oldest_offset(self) -> int | None:
@@ -236,7 +245,7 @@ class Gather(Stage):
         features: list[Sequence[Any]] = []
         context: list[Sequence[Any]] = [texts[name].tolist() for name in self._context]
         for one in self._measures.values():
-            taken = passing_rows(one.filter, one.exclude, decoded.texts, count)
+            taken = passing_rows(self._input, one.filter, one.exclude, decoded.texts, count)
             if fields := one.distinct or one.commonest:
                 features.append(np.where(taken, _joined(decoded, fields), "").tolist())
             elif name := one.sum or one.max:
@@ -244,13 +253,16 @@ class Gather(Stage):
                 with np.errstate(over="ignore"):
                     values = numbers[name] * np.where(factor > 0, factor, 1)
                 taken &= np.isfinite(values)
-                values = np.where(taken, values, 0.0 if one.sum else -math.inf)
-                who = zip(*(texts[text].tolist() for text in one.context), strict=True)
-                features.append(values.tolist() if one.sum else _with(values, who, one.context))
+                if one.sum:
+                    features.append(np.where(taken, values, 0.0).tolist())
+                if one.max or one.context:
+                    who = zip(*(texts[text].tolist() for text in one.context), strict=True)
+                    highest = _with(np.where(taken, values, -math.inf), who, one.context)
+                    (features if one.max else context).append(highest)
+                continue
             else:
                 features.append(taken.tolist())
-            if not one.max:
-                context += [np.where(taken, texts[text], "").tolist() for text in one.context]
+            context += [np.where(taken, texts[text], "").tolist() for text in one.context]
         if decoded.labels is not None:
             context.append(_with(np.nan_to_num(decoded.labels, nan=-math.inf), iter(()), ()))
         return features + context
@@ -344,17 +356,14 @@ class GroupContext(Sequence[Tallies]):
         group = self._groups[index]
         if group.rows:
             group.fold(self._columns)
-        totals, count = (
-            list(zip(self._columns, group.totals or (), strict=True)),
-            len(self._measures),
-        )
+        totals = list(zip(self._columns, group.totals or (), strict=True))
         tallies = {
             column.name: dict(total.most_common(CONTEXT_VALUES))
-            for column, total in totals[count:]
+            for column, total in totals[len(self._measures) :]
             if column.kind == "commonest" and total
         }
-        for (name, kind), total in totals[:count]:
-            if kind == "max" and total[0] > -math.inf:
+        for (name, kind), total in totals:
+            if kind == "max" and name and total[0] > -math.inf:
                 texts = zip(self._measures[name].context, total[1], strict=False)
                 tallies |= {_context_name(one, name): {text: 1} for one, text in texts if text}
         return tallies

@@ -124,6 +124,14 @@ def test_a_likely_sentinel_is_named_with_its_flag():
     assert not said(decode(rows, settings(missing=-200), size=100), "advice")
 
 
+def test_a_likely_sentinel_is_named_by_its_sensor_among_single_readings():
+    values = {"heat": lambda i: -200 if i % 20 == 5 else 20 + i % 7, "lift": lambda i: i % 9 - 400}
+    rows = [{"sensor": name, "v": value(i)} for i in range(100) for name, value in values.items()]
+    given = settings(pivot={"name": "sensor", "value": "v"})
+    [advice] = said(decode(rows, given, size=200), "advice")
+    assert "values of 'heat':" in advice and advice.endswith("--set input.missing=-200")
+
+
 def test_a_round_number_at_the_edge_of_a_range_is_no_sentinel():
     rows = [{"level": -200 + i * 7 % 50} for i in range(200)]
     assert not said(decode(rows, size=200), "advice")

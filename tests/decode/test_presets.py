@@ -135,5 +135,5 @@ def test_goflow2_gives_a_stream_for_each_exporter():
 
 
 def test_an_unknown_preset_lists_the_known_ones():
-    with pytest.raises(StreamerError, match="goflow2, suricata, telegraf, telegraf-json, zeek"):
+    with pytest.raises(StreamerError, match="goflow2, goflow2-hosts, suricata, suricata-hosts"):
         preset_path("../streamer")

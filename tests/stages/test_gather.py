@@ -14,7 +14,7 @@ START = 1_700_000_040
 MEASURES = {
     "requests": {},
     "errors": {"filter": {"status": "500..599"}, "context": "path"},
-    "bytes": {"sum": "size"},
+    "bytes": {"sum": "size", "context": "path"},
     "largest": {"max": "size", "context": "path"},
     "paths": {"distinct": "path"},
     "repeats": {"commonest": ["path", "status"]},
@@ -112,6 +112,7 @@ def test_context_names_the_records_behind_a_feature():
     assert gathered(records).vectors[0].context == {
         "path": {"/": 3, "/big": 1, "/x": 1},
         "path of errors": {"/x": 1},
+        "path of bytes": {"/big": 1},
         "path of largest": {"/big": 1},
     }
 
@@ -122,7 +123,7 @@ def test_a_record_counts_when_it_ends_and_a_long_one_makes_no_other_late():
 
 
 def test_a_record_that_is_a_little_late_counts_in_the_oldest_open_span():
-    result = gathered([request(3000), request(3065), request(3050), request(2700), request(0)])
+    result = gathered([request(3000), request(3065), request(3050), request(-600), request(-9000)])
     assert (counts(result), result.late) == ([(3060, 3), (3120, 1)], 1)
     assert "input.gather.wait" in result.notices[0].message
 
@@ -137,6 +138,11 @@ def test_a_span_closes_by_the_clock_when_the_input_is_quiet():
     assert (result.flush(29).vectors, result.stage.oldest_offset) == ([], 0)
     assert (counts(result.flush(30)), result.stage.oldest_offset) == ([(60, 2)], None)
     assert counts(result.push([request(41)]).flush()) == [(60, 2), (120, 1)]
+
+
+def test_a_file_whose_time_stands_still_is_named_as_such():
+    assert "--time" in gathered([request(0)] * 3).notices[0].message
+    assert gathered([request(0), request(1)]).notices == []
 
 
 def test_keys_past_the_limit_are_gathered_together():
