@@ -23,6 +23,15 @@ class Messages:
         return len(self.values)
 
 
+class ForwardedKey(bytes):
+    """The key of a message that has come through the internal topic of `kafka.rekey`."""
+
+    origin: tuple[str, int, int]
+    """Its topic, partition and offset in the input."""
+    items: Sequence[int] | None
+    """Which of its records belong to this partition, if not all do."""
+
+
 class Feature(msgspec.Struct, frozen=True):
     """One column of a batch, and how a stream turns it into a model input."""
 

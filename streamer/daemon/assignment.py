@@ -12,6 +12,7 @@ import structlog
 from streamer.daemon.advice import Advice
 from streamer.daemon.commit import Lease
 from streamer.daemon.partition import STALLED_AFTER, Partition
+from streamer.daemon.rekey import Rekeyer
 from streamer.daemon.restore import Readers, Restored, restore
 from streamer.daemon.shared import Label, Shared
 from streamer.kafka.client import (
@@ -48,7 +49,8 @@ class _Failing(NamedTuple):
 class Assignment:
     """An assigned partition is waiting for its restore, or in it, or running."""
 
-    def __init__(self, shared: Shared, advice: Advice) -> None:
+    def __init__(self, shared: Shared, advice: Advice, rekeyer: Rekeyer) -> None:
+        self.rekeyer = rekeyer
         self.running: dict[Place, Partition] = {}
         self.paused: set[Place] = set()
         self._waiting: dict[Place, float] = {}
@@ -73,7 +75,10 @@ class Assignment:
         failing = self._failing.get(place) or self._poll_failure
         if failing and now - failing.since > STALLED_AFTER:
             return failing.cause
-        return self.running[place].trouble(now) if place in self.running else None
+        if place not in self.running:
+            return None
+        rekeys = self.rekeyer.lease is self._leases[place]
+        return self.running[place].trouble(now) or (self.rekeyer.trouble(now) if rekeys else None)
 
     def joined(self, generation: Generation | None) -> None:
         if generation and generation.member != self._member_id:
@@ -222,6 +227,8 @@ class Assignment:
         del self._restoring[place]
         self._failing.pop(place, None)
         self.running[place] = Partition(self._shared, self._leases[place], restored, self._advice)
+        if self._shared.settings.kafka.rekey and place.partition == 0:
+            self.rekeyer.lease = self._leases[place]
         self._shared.metrics.restored(seconds)
         log.info(
             "partition restored",

@@ -64,6 +64,8 @@ class Commit:
     """The commit is refused if one of these topics has been made anew."""
     checkpoint: Callable[[], StateRecords] | None = None
     """Called once, on the committer's thread."""
+    waits_for_topics: bool = True
+    """Otherwise it fails if one of its topics cannot be used."""
     done: Future[int] = field(default_factory=Future)
     """Gives the bytes of state written."""
     state: StateRecords = field(default_factory=StateRecords)
@@ -102,7 +104,7 @@ class Committer:
         threading.Thread(target=self._serve, name="commits", daemon=True).start()
 
     def submit(self, commit: Commit) -> None:
-        """A lease may have one commit waiting."""
+        """Commits that wait together must be for different partitions' offsets."""
         with self._changed:
             self._waiting.append(commit)
             self._changed.notify_all()
@@ -158,6 +160,8 @@ class Committer:
         """In a transaction the steps take effect together. Without one, each is acknowledged before
         the next begins, so an offset never passes its events and state never passes the offset."""
         offsets = {place: at for commit in commits for place, at in commit.offsets.items()}
+        if not offsets:
+            return
         if self._transactional:
             self._write_excess_parts(writer, commits[0])
             writer.begin()
@@ -200,7 +204,11 @@ class Committer:
             if replaced := [name for name, known in ids if view.id(name) not in (None, known)]:
                 commit.done.set_exception(Replaced(replaced[0]))
             elif unusable := [name for name in used if view.id(name) is None]:
-                self.trouble = view.problems.get(unusable[0], f"topic {unusable[0]!r} is gone")
+                cause = view.problems.get(unusable[0], f"topic {unusable[0]!r} is gone")
+                if commit.waits_for_topics:
+                    self.trouble = cause
+                else:
+                    commit.done.set_exception(Interrupted(cause))
             else:
                 if checkpoint := commit.checkpoint:
                     commit.state, commit.checkpoint = checkpoint(), None

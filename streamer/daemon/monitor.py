@@ -86,10 +86,13 @@ class Monitor:
             done = partition.position if partition and not cause else watch.committed.get(place, 0)
             received = partition.wanted if partition else 0
             behind = lag[self._shared.label(place)] = max(0, max(end or 0, received) - done)
-            if partition and (cause or watch.failing):
+            if partition and (cause or watch.failing or watch.rekeying_lags):
                 partition.quiet_for = 0.0  # The producers may have been cut off as well.
             elif partition and end is not None and not behind:
                 partition.quiet_for += elapsed
+        for place in watch.view.sources if assignment.rekeyer.active else ():
+            behind = watch.ends.get(place, 0) - watch.committed.get(place, 0)
+            lag[f"{place.topic}:{place.partition}"] = max(0, behind)
         self._unfetched = {p: u for p, u in self._unfetched.items() if p in assignment.running}
         self._shared.metrics.lag(lag)
         self._shared.metrics.partitions(len(places))

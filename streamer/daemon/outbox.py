@@ -11,7 +11,7 @@ from streamer.engine import Output
 from streamer.events import Anomaly, Event
 from streamer.export.scores import score_records
 from streamer.kafka.client import MAX_RECORD_BYTES, Outgoing, Place, Unreadable
-from streamer.records import Batch
+from streamer.records import Batch, ForwardedKey
 from streamer.settings.kafka import KafkaSettings
 
 _MAX_KEY_BYTES = 64 * 1024
@@ -67,17 +67,20 @@ def with_true_reason(rejected: Rejected) -> Rejected:
 
 def dead_letter(rejected: Rejected, settings: KafkaSettings, place: Place) -> Outgoing:
     """The message as it came, cut only where no broker would take it."""
+    topic, partition, offset = *place, rejected.offset
+    if isinstance(rejected.key, ForwardedKey):
+        topic, partition, offset = rejected.key.origin
     headers = {
         "reason": rejected.reason,
         "detail": rejected.detail.encode(errors="replace")[:_MAX_DETAIL_BYTES].decode(
             errors="ignore"
         ),
-        "topic": place.topic,
-        "partition": place.partition,
-        "offset": rejected.offset,
+        "topic": topic,
+        "partition": partition,
+        "offset": offset,
         "item": rejected.item,
     }
-    key, value = rejected.key or b"", rejected.value
+    key, value = bytes(rejected.key or b""), rejected.value
     size = len(key) + len(value or b"")
     if size > MAX_RECORD_BYTES - _HEADER_ROOM:
         headers["original_bytes"] = size

@@ -13,6 +13,7 @@ from streamer.decode import Decoder
 from streamer.engine import Fitted, Refit, StreamStatus
 from streamer.events import KafkaSource
 from streamer.kafka.client import Place
+from streamer.kafka.forwarded import unwrapped
 from streamer.pipeline import Pipeline, Result
 from streamer.records import Feature, Messages, Priors
 from streamer.settings import Settings
@@ -46,7 +47,7 @@ class Scorer:
         features: tuple[Feature, ...] | None = None,
     ) -> None:
         """`settings` differ from the daemon's only while input is read again after a crash."""
-        self._shared, self._label = shared, shared.label(place)
+        self._shared, self._place, self._label = shared, place, shared.label(place)
         self._refits: deque[tuple[Refit, Future[Fitted | None]]] = deque()
         self._stalled = 0
         """Refits to be delivered before the batch is tried again."""
@@ -62,6 +63,8 @@ class Scorer:
 
     def begin(self, messages: Messages) -> None:
         """If this raises Unavailable, none of the messages has been consumed."""
+        if self._shared.settings.kafka.rekey:
+            messages = unwrapped(messages, self._place)
         self.pipeline.push(self.decoder.decode(messages))
 
     def begin_held(self) -> None:

@@ -15,6 +15,7 @@ from streamer.daemon.commands import CommandLog
 from streamer.daemon.commit import Committer
 from streamer.daemon.loop import loop
 from streamer.daemon.monitor import Board, Monitor
+from streamer.daemon.rekey import Rekeyer
 from streamer.daemon.shared import Shared
 from streamer.daemon.watch import TopicWatch
 from streamer.daemon.workers import Workers
@@ -53,9 +54,11 @@ def run(settings: Settings) -> None:
         running.callback(futures.wait, followers, 2.0)
         running.enter_context(closing(shared.commands))
         running.enter_context(closing(shared.watch))
-        advice = Advice(shared)
+        advice, rekeyer = Advice(shared), running.enter_context(closing(Rekeyer(shared)))
+        if kafka.rekey:
+            followers.append(shared.workers.start(rekeyer.follow))
         with at_once(kafka):
-            assignment = running.enter_context(Assignment(shared, advice))
+            assignment = running.enter_context(Assignment(shared, advice, rekeyer))
         monitor = Monitor(shared, assignment, advice, board, systemd, followers)
 
         board.health.ready = True

@@ -48,6 +48,12 @@ class View:
         """How many the group scores."""
         return sum(self.found[name].partitions for name in self.scored if name in self.found)
 
+    @property
+    def sources(self) -> list[Place]:
+        """The partitions that `kafka.rekey` copies from. Without it there are none."""
+        names = [name for name in self.inputs if name in self.found and name not in self.scored]
+        return [Place(name, n) for name in names for n in range(self.found[name].partitions)]
+
     def id(self, topic: str) -> str | None:
         """None if the topic cannot be used."""
         usable = topic in self.found and topic not in self.problems
@@ -67,6 +73,10 @@ class TopicWatch:
         self.ends: Mapping[Place, int] = {}
         """The last stable offsets, before which no transaction is open."""
         self.committed: Mapping[Place, int] = {}
+        self.rekeying_lags = False
+        """Whether input has waited unusually long to be copied to the internal topic."""
+        self._awaited: tuple[float, Mapping[Place, int]] = 0.0, {}
+        """A time, and where the sources ended then."""
         self._settings = settings
         self._lock, self._closing = threading.Lock(), threading.Event()
         self._admin: Any = None
@@ -140,7 +150,9 @@ class TopicWatch:
         too_narrow: dict[str, str] = {}
         for name in set(settings.topic.split(",")).intersection(self._inputs) - found.keys():
             problems[name] = f"the input topic {name!r} has been deleted, or may not be read"
-        widest = max((found[name].partitions for name in self._inputs if name in found), default=1)
+        widest = settings.rekey_partitions or max(
+            (found[name].partitions for name in self._inputs if name in found), default=1
+        )
         sizes = {
             name: found[name].partitions if name in found else widest
             for name in scored
@@ -183,7 +195,7 @@ class TopicWatch:
         found = self.view.found
         places = [
             TopicPartition(topic, number)
-            for topic, number in self.wanted
+            for topic, number in (*self.wanted, *self.view.sources)
             if topic in found
             and number < found[topic].partitions
             and number not in found[topic].leaderless
@@ -195,6 +207,16 @@ class TopicWatch:
         self.ends = {Place(*place): end.offset for place, end in ends.items()}
         committed = admin.list_group_offsets({group: places})[group]
         self.committed = {Place(*place): max(0, at.offset) for place, at in committed.items()}
+        self._follow_rekeying()
+
+    def _follow_rekeying(self) -> None:
+        now, (since, awaited) = time.monotonic(), self._awaited
+        ends = {place: self.ends.get(place, 0) for place in self.view.sources}
+        # A topic that has been made anew ends earlier than it did.
+        if all(self.committed.get(p, 0) >= min(end, ends.get(p, 0)) for p, end in awaited.items()):
+            self._awaited, self.rekeying_lags = (now, ends), False
+        else:
+            self.rekeying_lags = now - since > self._settings.rekey_wait + _INTERVAL / 2
 
 
 def _log_changes(before: View, now: View) -> None:

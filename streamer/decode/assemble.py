@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamer.decode import limits, routing, times
-from streamer.decode.columns import Columns, Wanted
+from streamer.decode.columns import Columns, Wanted, own_records
 from streamer.decode.names import listing
 from streamer.decode.results import Decoded, Rejected, TextColumn, Unusable
 from streamer.decode.sources import Rows, ValueSource
 from streamer.decode.values import Cell, distinct_texts, factorize, to_label, to_text
-from streamer.records import Batch, Messages, Tallies
+from streamer.records import Batch, ForwardedKey, Messages, Tallies
 from streamer.settings.input import MESSAGE_KEY, InputSettings
 
 _NO_VALUES = Unusable("no_values", "the record has a value for none of the features")
@@ -49,6 +49,8 @@ class Assembler:
 
     def assemble(self, messages: Messages, columns: Columns) -> Decoded:
         """Account for every record of `columns`, which were read from `messages`."""
+        if messages and isinstance(messages.keys[0], ForwardedKey):
+            columns = own_records(columns, messages.keys)
         given, cells, count = self._given, columns.cells, len(columns.message)
         if MESSAGE_KEY in cells:
             cells[MESSAGE_KEY] = list(map(messages.keys.__getitem__, columns.message.tolist()))

@@ -1,7 +1,7 @@
 """The wanted fields of many records, column by column: what every format hands on."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, repeat
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from streamer.decode.results import Unusable
 from streamer.decode.values import Cell, Record, is_blank, to_number
+from streamer.records import ForwardedKey
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +71,30 @@ def from_records(wanted: Wanted, records: Sequence[tuple[int, int, Record]]) -> 
     for message, _, record in reversed(records):
         columns.shapes[tuple(record)] = message, record
     return columns
+
+
+def own_records(columns: Columns, keys: Sequence[bytes | None]) -> Columns:
+    """Without the records of re-keyed messages that are read in other partitions."""
+    shared = {
+        message: set(key.items)
+        for message, key in enumerate(keys)
+        if isinstance(key, ForwardedKey) and key.items is not None
+    }
+    if not shared:
+        return columns
+
+    def is_own(message: int, item: int) -> bool:
+        return message not in shared or item in shared[message]
+
+    rows = np.flatnonzero(list(map(is_own, columns.message.tolist(), columns.item.tolist())))
+    return replace(
+        columns,
+        message=columns.message[rows],
+        item=columns.item[rows],
+        numbers=columns.numbers[rows],
+        cells={name: [one[i] for i in rows.tolist()] for name, one in columns.cells.items()},
+        refused=[refusal for refusal in columns.refused if is_own(*refusal[:2])],
+    )
 
 
 def join(wanted: Wanted, parts: Sequence[Columns]) -> Columns:

@@ -92,7 +92,14 @@ def _offsets(offsets: Mapping[Place, Position]) -> dict[Any, Any]:
 class _Consumer:
     """What a member and a reader have in common."""
 
-    def __init__(self, settings: KafkaSettings, fetch_wait: float, **options: Any) -> None:
+    def __init__(
+        self,
+        settings: KafkaSettings,
+        fetch_wait: float,
+        fetch_bytes: int = FETCH_BYTES,
+        poll_bytes: int = client.POLL_BYTES,
+        **options: Any,
+    ) -> None:
         self._settings = settings
         self._consumer = connect(
             settings,
@@ -101,9 +108,9 @@ class _Consumer:
             enable_auto_commit=False,
             isolation_level="read_committed",
             fetch_max_wait_ms=milliseconds(fetch_wait),
-            max_partition_fetch_bytes=FETCH_BYTES,
+            max_partition_fetch_bytes=fetch_bytes,
             fetch_max_bytes=4 * FETCH_BYTES,
-            max_poll_records=client.POLL_BYTES // batches.CHUNK_BYTES,
+            max_poll_records=poll_bytes // batches.CHUNK_BYTES,
             **options,
         )
         self._fetches = internals.ChunkedFetches(self._consumer)
@@ -116,6 +123,7 @@ class _Consumer:
     def pause(self, place: Place) -> None:
         if place in self._consumer.assignment():
             self._consumer.pause(TopicPartition(*place))
+            self._fetches.ends.pop(place, None)  # It will be out of date.
 
     def resume(self, place: Place) -> None:
         if place in self._consumer.assignment():
@@ -211,9 +219,12 @@ class PythonMember(_Consumer, AsyncConsumerRebalanceListener):  # type: ignore[m
 
 
 class PythonReader(_Consumer):
-    def __init__(self, settings: KafkaSettings, fetch_wait: float, strict: bool = False) -> None:
+    def __init__(
+        self, settings: KafkaSettings, fetch_wait: float, strict: bool = False, **sizes: int
+    ) -> None:
         """A position that is gone raises OutOfRange if `strict`, or else becomes the first."""
-        super().__init__(settings, fetch_wait, auto_offset_reset="none" if strict else "earliest")
+        reset = "none" if strict else "earliest"
+        super().__init__(settings, fetch_wait, auto_offset_reset=reset, **sizes)
         self._place = Place("", 0)
         self._admin: Any = None
 

@@ -212,7 +212,8 @@ def _survey(admin: KafkaAdminClient, settings: KafkaSettings, validate_only: boo
     scored = inputs
     if settings.rekey:
         partitions = count_partitions(admin, settings, settings.rekey_topic, ("Read", "Write"))
-        scored = {settings.rekey_topic: partitions or max(inputs.values())}
+        wanted = settings.rekey_partitions or max(inputs.values())
+        scored = {settings.rekey_topic: partitions or wanted}
     found = Survey(inputs, scored, [], [])
     for topic in needed_topics(settings, scored):
         partitions = count_partitions(admin, settings, topic.name, topic.operations)

@@ -82,6 +82,9 @@ def check(settings: Settings, sample: int) -> None:
         _say("Sample", ["the topic is empty, so there is nothing to try the input settings on"])
         return
     findings = _decode(settings, features, messages)
+    if kafka.rekey:  # Each partition of the internal topic will see the fields of all.
+        found_anywhere = {one: None for some in findings.features.values() for one in some}
+        findings.features = {0: list(found_anywhere)} if found_anywhere else {}
     _say("Sample", [_outcomes(findings, sum(map(len, messages.values())))])
     _say("Rejected", _rejections(findings))
     _say("Features", _features(findings))

@@ -45,6 +45,27 @@ def send(broker, topic, start, stop, partition=0):
     broker.send(topic, values, keys=keys, partition=partition)
 
 
+def scatter(broker, topics, values, seed=0):
+    """Send each value to one of the topics' partitions at random, one partition after the other."""
+    with broker.admin() as admin:
+        described = admin.describe_topics(topics)
+    places = sorted((t["name"], p["partition_index"]) for t in described for p in t["partitions"])
+    chosen = np.random.default_rng(seed).integers(len(places), size=len(values))
+    for number, (topic, partition) in enumerate(places):
+        own = [values[row] for row in np.flatnonzero(chosen == number)]
+        broker.send(topic, own, partition=partition)
+
+
+def findings(events):
+    """Each key's events, without the ids and positions, which depend on the partitioning."""
+    found = {}
+    for event in events:
+        told = {name: event.get(name) for name in ("type", "kind", "time", "score", "features")}
+        found.setdefault(event["key"], []).append(told)
+    assert found
+    return found
+
+
 def assert_paired(events):
     """Each incident opens once, before all else, and has resolved, once and at the end."""
     steps = {}

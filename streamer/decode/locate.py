@@ -1,0 +1,63 @@
+"""Only the key and the time of each record: what it takes to send a message to its partition."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamer.decode import limits, routing
+from streamer.decode.columns import Wanted
+from streamer.decode.formats import message_format
+from streamer.decode.results import TextColumn
+from streamer.decode.times import TimeReader
+from streamer.decode.values import distinct_texts
+from streamer.records import Messages
+from streamer.settings.input import MESSAGE_KEY, InputSettings
+
+
+class Located(NamedTuple):
+    """The records of some messages, unusable ones included. Those have the key ""."""
+
+    message: NDArray[np.int64]
+    item: NDArray[np.int64]
+    keys: TextColumn
+    times: NDArray[np.float64]
+    """For each message: the earliest of its records' times, in seconds; NaN if none has one.
+    A record that is gathered by its end has that as its time, since a log is in that order."""
+
+
+class Locator:
+    def __init__(self, given: InputSettings) -> None:
+        self._given, self._reader = given, message_format(given)
+        self._wanted = Wanted(
+            tuple(filter(None, [given.gather.duration])),
+            tuple(dict.fromkeys([*given.key, *given.time_fields])),
+        )
+
+    def locate(self, messages: Messages, time_reader: TimeReader) -> Located:
+        """`time_reader` is that of the messages' partition. Only `Unavailable` is raised."""
+        self._reader.prepare(messages.values)
+        columns = self._reader.columns(messages.values, self._wanted)
+        cells = columns.cells
+        if MESSAGE_KEY in cells:
+            cells[MESSAGE_KEY] = list(map(messages.keys.__getitem__, columns.message.tolist()))
+        texts = {name: distinct_texts(cells[name]) for name in self._given.key}
+        words, places = routing.combined(self._given.key, texts, len(columns.message))
+
+        stamps = messages.timestamps[columns.message]
+        seconds = np.where(stamps < 0, np.nan, stamps / 1e3)
+        if self._given.time_fields:
+            own = time_reader.seconds(cells)
+            seconds = np.where(np.isnan(own), seconds, own)
+        if self._wanted.numbers:
+            seconds = seconds + np.fmax(columns.numbers[:, 0], 0).clip(max=limits.DURATION)
+        times = np.full(len(messages), np.nan)
+        np.fmin.at(times, columns.message, np.where(np.isfinite(seconds), seconds, np.nan))
+
+        refused = np.array([one[:2] for one in columns.refused], np.int64).reshape(-1, 2)
+        return Located(
+            np.concatenate([columns.message, refused[:, 0]]),
+            np.concatenate([columns.item, refused[:, 1]]),
+            TextColumn([*words, ""], np.concatenate([places, np.full(len(refused), len(words))])),
+            times,
+        )
