@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -133,8 +134,9 @@ def _within(column: TextColumn, rows: slice | NDArray[np.int64]) -> TextColumn:
     """The column of some rows, without the texts that they do not have."""
     if isinstance(rows, slice):
         return column
-    used, places = np.unique(column.places[rows], return_inverse=True)
-    return TextColumn([column.words[place] for place in used.tolist()], places)
+    places = column.places[rows]
+    used = np.bincount(places, minlength=len(column.words)) > 0
+    return TextColumn(list(compress(column.words, used.tolist())), used.cumsum()[places] - 1)
 
 
 def _rejections(messages: Messages, refused: list[tuple[int, int, Unusable]]) -> list[Rejected]:

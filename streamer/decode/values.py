@@ -3,8 +3,10 @@
 import math
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from hashlib import blake2b
+from itertools import count
 from typing import Any, TypeVar
 
 import numpy as np
@@ -21,6 +23,7 @@ _BOOLEANS = {"true": 1.0, "false": 0.0}
 _BLANKS = frozenset(["", "-", "?", "na", "n/a", "#n/a", "nan", "null", "none", "nil"])
 _NORMAL_LABELS = frozenset(["normal", "normal.", "benign", "ok", "no", "good"])
 _WHOLE = re.compile(r"(-?\d+)\.0+")
+_WHOLE_LINE = re.compile(r"\n-?\d+\.0+\n")
 _T = TypeVar("_T", bound=Hashable)
 
 
@@ -107,15 +110,27 @@ def quoted(cell: Cell, limit: int = 60) -> str:
 
 def factorize(cells: Sequence[_T]) -> tuple[list[_T], NDArray[np.int64]]:
     """The distinct cells in order of appearance, and each cell's place among them."""
-    places = {cell: place for place, cell in enumerate(dict.fromkeys(cells))}
-    return list(places), np.fromiter(map(places.__getitem__, cells), np.int64, len(cells))
+    places: dict[_T, int] = defaultdict(count().__next__)
+    index = np.fromiter(map(places.__getitem__, cells), np.int64, len(cells))
+    return list(places), index
 
 
 def distinct_texts(cells: Sequence[Cell]) -> TextColumn:
     """`factorize` of the cells' texts, with each distinct cell converted only once."""
     distinct, index = factorize(cells)
-    if not all(isinstance(cell, str) for cell in distinct) and bool in set(map(type, cells)):
+    if set(map(type, distinct)) == {str} and _are_spelled_out(distinct):
+        return TextColumn(distinct, index)
+    if (0 in distinct or 1 in distinct) and bool in set(map(type, cells)):
         # As dictionary keys, True and 1 are the same.
         return TextColumn(*factorize(list(map(to_text, cells))))
     texts, merged = factorize(list(map(to_text, distinct)))
     return TextColumn(texts, merged[index])
+
+
+def _are_spelled_out(texts: list[str]) -> bool:
+    """True only if `to_text` would change none of them. Ids and addresses pass in one look."""
+    lines = "\n".join(["", *texts, ""])
+    if not lines.isascii() or lines.split() != texts or _WHOLE_LINE.search(lines):
+        return False
+    lower = lines.lower()
+    return not any(f"\n{word}\n" in lower for word in _BOOLEANS)

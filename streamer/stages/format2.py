@@ -48,23 +48,28 @@ class StoredPivot(_Stored, frozen=True):
     series: list[StoredSeries]
 
 
-_Highest = tuple[float, tuple[str, ...]]
+class StoredTotal(_Stored, frozen=True):
+    """Groups are numbered in the order of `StoredGather.spans`. Numbers are little-endian."""
 
-
-class StoredGroup(_Stored, frozen=True):
-    key: str
-    place: tuple[int, int]
-    rows: list[tuple[bool | float | str | _Highest, ...]]
-    totals: list[float | bytes | dict[str, int] | _Highest] | None
-    """Bytes are the registers of a HyperLogLog sketch."""
+    numbers: bytes = b""
+    """A float64 for each group."""
+    entries: bytes = b""
+    """Three rows of uint32: each entry's group, the CRC-32 of its value, and its count."""
+    texts: list[str] = []
+    """Of each entry, or the context of each group's highest value."""
+    sketches: dict[int, bytes] = {}
+    """By group, the registers of a HyperLogLog sketch."""
 
 
 class StoredGather(_Stored, frozen=True):
-    span: float
-    columns: list[tuple[str, str]]
-    """The name and kind of each value in a row."""
+    layout: tuple[float, list[tuple[str, str, int]]]
+    """The span's seconds, and each total's name, kind and number of context fields."""
     clock: float
     latest: float
     first_open: float
     far_records: int
-    spans: dict[int, list[StoredGroup]]
+    until_compaction: int
+    spans: list[tuple[int, list[str]]]
+    """Each open span's number and keys."""
+    places: list[tuple[int, int]]
+    totals: list[StoredTotal]

@@ -13,6 +13,7 @@ from streamer.decode import file_messages
 from streamer.decode.files.table import TableFormat
 from streamer.decode.formats.base import Format
 from streamer.decode.formats.json import JsonFormat
+from streamer.decode.values import distinct_texts, to_text
 from streamer.errors import StreamerError
 from tests.support.decoding import (
     as_avro,
@@ -178,3 +179,27 @@ def test_any_file_gives_each_row_one_fate_or_a_one_line_error(content, name, tmp
         rows = {row for row, _ in [*result.places, *result.reasons]}
         assert rows == set(range(len(rows)))
         assert not set(result.places) & set(result.reasons)
+
+
+spellings = [
+    "a",
+    " a",
+    "a b",
+    "a\n",
+    "",
+    "TRUE",
+    "true",
+    "7.0",
+    "-7.00",
+    "1.0.0",
+    "e\u0301",
+    "\x1f",
+]
+
+
+@seeded
+@given(st.lists(st.sampled_from(spellings), max_size=3) | st.lists(st.sampled_from([0, 1.0, True])))
+def test_a_column_of_text_is_spelled_as_its_cells_are_one_by_one(cells):
+    words, places = distinct_texts(cells)
+    assert [words[place] for place in places] == list(map(to_text, cells))
+    assert len(set(words)) == len(words)

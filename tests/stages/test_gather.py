@@ -1,12 +1,14 @@
 """The records of a log, gathered by key and span."""
 
 from collections import Counter, defaultdict
+from unittest import mock
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from streamer.stages.gather import COMPACT_EVERY
 from tests.support.decoding import seeded, settings
 from tests.support.staging import Staging
 
@@ -54,6 +56,7 @@ requests = st.tuples(
 
 
 @seeded
+@mock.patch("streamer.stages.gather.COMPACT_EVERY", 50)
 @given(st.lists(requests, min_size=1, max_size=20))
 def test_each_measure_is_what_its_records_give(entries):
     records, time, groups = [], 0, defaultdict(list)
@@ -75,7 +78,8 @@ def test_each_measure_is_what_its_records_give(entries):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_vectors_depend_neither_on_batch_sizes_nor_on_restarts(seed):
+def test_vectors_depend_neither_on_batch_sizes_nor_on_restarts(seed, monkeypatch):
+    monkeypatch.setattr("streamer.stages.gather.COMPACT_EVERY", 90)
     rng = np.random.default_rng(seed)
     leaps = np.repeat(rng.choice([0, 0, 0, 0, 10**5, -(10**5)], 12), 5)
     times = np.arange(3000) / 15 + rng.uniform(-30, 0, 3000)
@@ -99,12 +103,13 @@ def test_vectors_depend_neither_on_batch_sizes_nor_on_restarts(seed):
 
 
 def test_a_sweep_takes_bounded_memory_and_keeps_its_commonest_value():
-    records = [request(1, path="/login" if i % 10 == 0 else f"/{i}") for i in range(30_000)]
+    sweep = range(2 * COMPACT_EVERY)
+    records = [request(1, path="/login" if i % 8 == 0 else f"/{i}") for i in sweep]
     result = Staging(gathering()).push(records, 5000)
     assert len(result.state()["spans"]) < 6000
     [vector] = result.flush().vectors
-    assert vector.values["paths"] == pytest.approx(27_001, rel=0.1)
-    assert vector.values["repeats"] == vector.context["path"]["/login"] == 3000
+    assert vector.values["paths"] == pytest.approx(7 / 8 * len(sweep), rel=0.1)
+    assert vector.values["repeats"] == vector.context["path"]["/login"] == len(sweep) / 8
 
 
 def test_context_names_the_records_behind_a_feature():
