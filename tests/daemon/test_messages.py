@@ -1,32 +1,14 @@
 """Messages that a client library cannot parse hold nothing up."""
 
-import struct
-
-import crc32c
-import pytest
 from kafka import KafkaProducer
-from kafka.record.default_records import DefaultRecordBatchBuilder
 
-from tests.support.workload import messages, published, send, undisturbed
-
-
-@pytest.fixture
-def odd_header_keys(monkeypatch):
-    """Lets the tests' producer write the header key "??" as two bytes that are not UTF-8."""
-    build = DefaultRecordBatchBuilder.build
-
-    def build_and_alter(builder):
-        batch = bytearray(bytes(build(builder)).replace(b"\x04??", b"\x04\xff\xfe"))
-        struct.pack_into(">I", batch, 17, crc32c.crc32c(bytes(batch[21:])))
-        return batch
-
-    monkeypatch.setattr(DefaultRecordBatchBuilder, "build", build_and_alter)
+from tests.support.workload import messages, odd_header_keys, published, send, undisturbed
 
 
-def test_a_header_key_that_is_not_utf_8_is_stepped_over(broker, start, client, odd_header_keys):
+def test_a_header_key_that_is_not_utf_8_is_stepped_over(broker, start, client):
     topic, plain = broker.topic(), broker.topic()
     key, value = next(messages(0, pumps=1))
-    with KafkaProducer(bootstrap_servers=broker.address) as producer:
+    with odd_header_keys(), KafkaProducer(bootstrap_servers=broker.address) as producer:
         producer.send(topic, value, key, headers=[("??", b"")]).get(30)
     send(broker, topic, 1, 450)
     send(broker, plain, 0, 450)

@@ -8,7 +8,14 @@ import numpy as np
 
 from tests.support.daemon import eventually
 from tests.support.kafka import unique
-from tests.support.workload import SETTINGS, findings, readings, scatter, undisturbed
+from tests.support.workload import (
+    SETTINGS,
+    findings,
+    readings,
+    scatter,
+    single_readings,
+    undisturbed,
+)
 
 REKEY = {"kafka.rekey": True, "kafka.instance_id": "only"}
 PIVOT = {"input.pivot.name": "sensor", "input.pivot.value": "value"}
@@ -18,14 +25,6 @@ PUMPS = [f"pump-{n}" for n in range(6)]
 def fleet(rows):
     series = [itertools.islice(readings(pump, n), rows) for n, pump in enumerate(PUMPS)]
     return list(itertools.chain.from_iterable(zip(*series, strict=True)))
-
-
-def single_readings(rows):
-    return [
-        {"pump": row["pump"], "time": row["time"], "sensor": sensor, "value": row[sensor]}
-        for row in rows
-        for sensor in ("flow", "heat", "power")
-    ]
 
 
 def expected(broker, values, settings=None):
@@ -42,7 +41,7 @@ def finished(broker, daemon, *topics):
 
 def test_single_readings_scattered_over_two_topics_survive_kills(broker, start, client):
     topics, group = [broker.topic(3), broker.topic(2)], unique()
-    values = single_readings(fleet(800))
+    values = list(single_readings(fleet(800)))
     # Each partition's whole backlog is there, so any could run far ahead of the others.
     scatter(broker, topics, values)
     options = {"settings": REKEY | PIVOT, "group": group}

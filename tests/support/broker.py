@@ -66,7 +66,8 @@ class Cluster:
     nothing until granted an ACL. The plain listener at `address` is always allowed everything.
     """
 
-    def __init__(self, nodes=1, *, secure=False, port=None, properties=None):
+    def __init__(self, nodes=1, *, secure=False, port=None, properties=None, host=HOST):
+        self._host = host
         self.folder = Path(tempfile.mkdtemp(prefix="kafka-"))
         self.credentials = Credentials(self.folder) if secure else None
         listeners = ["PLAINTEXT", "CONTROLLER", *(["SASL_SSL", "SSL"] if secure else [])]
@@ -82,7 +83,7 @@ class Cluster:
         return self.listener("PLAINTEXT")
 
     def listener(self, protocol):
-        return ",".join(f"{HOST}:{ports[protocol]}" for ports in self._ports)
+        return ",".join(f"{self._host}:{ports[protocol]}" for ports in self._ports)
 
     def start(self, node=None):
         """Start one node, or all, and wait until they serve."""
@@ -163,8 +164,9 @@ class Cluster:
 
     def _config(self, node):
         copies = len(self._ports)
-        listeners = ",".join(f"{name}://{HOST}:{port}" for name, port in self._ports[node].items())
-        voters = (f"{n}@{HOST}:{ports['CONTROLLER']}" for n, ports in enumerate(self._ports))
+        host = self._host
+        listeners = ",".join(f"{name}://{host}:{port}" for name, port in self._ports[node].items())
+        voters = (f"{n}@{host}:{ports['CONTROLLER']}" for n, ports in enumerate(self._ports))
         return {
             "node.id": node,
             "process.roles": "broker,controller",

@@ -41,11 +41,21 @@ class Daemon:
     """Starts at once; `with` waits until it is ready, and kills it at the end.
 
     The group is the topic's name unless given, and events go to `alerts_topic`. `faults` are
-    described in tests/support/faults.py, and `forked` in tests/support/forked.py.
+    described in tests/support/faults.py, and `forked` in tests/support/forked.py. A forked one
+    can run in the network `namespace` of a test host.
     """
 
     def __init__(
-        self, address, topic, *flags, group=None, settings=None, env=None, faults=None, forked=False
+        self,
+        address,
+        topic,
+        *flags,
+        group=None,
+        settings=None,
+        env=None,
+        faults=None,
+        forked=False,
+        namespace=None,
     ):
         self.topic, self.group = topic, group or topic
         settings = QUICK | {"kafka.alerts_topic": f"{self.group}.alerts"} | (settings or {})
@@ -58,7 +68,7 @@ class Daemon:
         environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"} | (env or {})
         self._output = tempfile.NamedTemporaryFile()  # noqa: SIM115  (it outlives the process)
         if forked:
-            self.process = Forked(arguments, faults, environment, self._output.name)
+            self.process = Forked(arguments, faults, environment, self._output.name, namespace)
             return
         program = ["tests.support.faults", json.dumps(faults)] if faults else ["streamer"]
         command = [sys.executable, "-m", *program, *arguments]

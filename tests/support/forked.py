@@ -7,6 +7,8 @@ import multiprocessing
 import os
 import subprocess
 
+from tests.support.hosts import enter
+
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(["streamer.daemon", "tests.support.faults"])
 
@@ -14,9 +16,9 @@ _context.set_forkserver_preload(["streamer.daemon", "tests.support.faults"])
 class Forked:
     """As much of `subprocess.Popen` as tests/support/daemon.py uses."""
 
-    def __init__(self, arguments, faults, environment, output):
+    def __init__(self, arguments, faults, environment, output, namespace):
         self._process = _context.Process(
-            target=_run, args=(arguments, faults, environment, output), daemon=True
+            target=_run, args=(arguments, faults, environment, output, namespace), daemon=True
         )
         self._process.start()
         self.terminate, self.kill = self._process.terminate, self._process.kill
@@ -34,10 +36,12 @@ class Forked:
         os.kill(self._process.pid, number)
 
 
-def _run(arguments, faults, environment, output):
+def _run(arguments, faults, environment, output, namespace):
     from streamer.cli import main
     from tests.support.faults import install
 
+    if namespace:
+        enter(namespace)
     os.environ.update(environment)
     file = os.open(output, os.O_WRONLY | os.O_APPEND)
     for standard in (1, 2):

@@ -1,11 +1,17 @@
 """Sensors with recurring faults, sent to a topic for as long as a test takes."""
 
 import itertools
+import random
+import struct
 import threading
+from contextlib import contextmanager
+from unittest.mock import patch
 
+import crc32c
 import msgspec
 import numpy as np
 from kafka import KafkaProducer
+from kafka.record.default_records import DefaultRecordBatchBuilder
 
 from streamer.decode import Decoder
 from streamer.events import KafkaSource
@@ -21,22 +27,42 @@ EPOCH = 1_700_000_000
 
 def readings(pump, seed):
     """One a minute. After the first 300, 60 of every 300 are faulty."""
-    random = np.random.default_rng(seed)
+    noises = np.random.default_rng(seed)
     for row in itertools.count():
-        flow, heat, noise = random.normal(size=3).round(4).tolist()
+        flow, heat, noise = noises.normal(size=3).round(4).tolist()
         faulty = row >= FAULT_EVERY and row % FAULT_EVERY < FAULT_LENGTH
         values = {"flow": flow + 25 * faulty, "heat": heat, "power": flow + noise / 2}
         yield {"pump": pump, "time": EPOCH + 60 * row, **values}
 
 
-def messages(partition, pumps=2):
+def single_readings(rows):
+    for row, sensor in ((row, sensor) for row in rows for sensor in ("flow", "heat", "power")):
+        yield {"pump": row["pump"], "time": row["time"], "sensor": sensor, "value": row[sensor]}
+
+
+def messages(partition, pumps=2, single=False):
     """(key, value) of the pumps in turn. One message in a hundred or so is not JSON."""
     names = [f"pump-{partition}-{n}" for n in range(pumps)]
     rows = zip(*(readings(name, [partition, n]) for n, name in enumerate(names)), strict=True)
-    for count, reading in enumerate(itertools.chain.from_iterable(rows), 1):
+    rows = itertools.chain.from_iterable(rows)
+    for count, reading in enumerate(single_readings(rows) if single else rows, 1):
         yield reading["pump"].encode(), msgspec.json.encode(reading)
         if count % 97 == 0:
             yield b"", b"not JSON %d" % count
+
+
+@contextmanager
+def odd_header_keys():
+    """Lets the tests' producer write the header key "??" as two bytes that are not UTF-8."""
+    build = DefaultRecordBatchBuilder.build
+
+    def build_and_alter(builder):
+        batch = bytearray(bytes(build(builder)).replace(b"\x04??", b"\x04\xff\xfe"))
+        struct.pack_into(">I", batch, 17, crc32c.crc32c(bytes(batch[21:])))
+        return batch
+
+    with patch.object(DefaultRecordBatchBuilder, "build", build_and_alter):
+        yield
 
 
 def send(broker, topic, start, stop, partition=0):
@@ -78,22 +104,39 @@ def assert_paired(events):
 
 
 class Feed(threading.Thread):
-    """Inside `with`, sends `rate` messages a second to each partition."""
+    """Inside `with`, sends `rate` messages a second to each partition.
 
-    def __init__(self, address, topic, partitions, rate=250):
+    If `scattered`, each goes to any partition. If `staggered`, the partitions' faults take turns.
+    """
+
+    def __init__(
+        self,
+        address,
+        topic,
+        partitions,
+        rate=250,
+        *,
+        scattered=False,
+        staggered=False,
+        single=False,
+    ):
         super().__init__(daemon=True)
         self._producer = KafkaProducer(
             bootstrap_servers=address, reconnect_backoff_max_ms=1000, **IN_ORDER
         )
         self._topic, self._rate = topic, rate
-        self._sources = [messages(partition) for partition in range(partitions)]
+        self._sources = [messages(partition, single=single) for partition in range(partitions)]
+        for partition, source in enumerate(self._sources if staggered else ()):
+            list(itertools.islice(source, 2 * FAULT_EVERY * partition // partitions))
+        self._chance = random.Random(0) if scattered else None
         self._ending = threading.Event()
 
     def run(self):
         while not self._ending.wait(0.1):
             for partition, source in enumerate(self._sources):
                 for key, value in itertools.islice(source, self._rate // 10):
-                    self._producer.send(self._topic, value, key, partition=partition)
+                    to = self._chance.randrange(len(self._sources)) if self._chance else partition
+                    self._producer.send(self._topic, value, key, partition=to)
 
     def __enter__(self):
         self.start()
