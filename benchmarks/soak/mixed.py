@@ -216,5 +216,6 @@ class Site:
             partition = self._chance.randrange(PARTITIONS)
             plain.send(self._topic, b"odd", None, [("??", b"")], partition).get(120)
         partition = self._chance.randrange(PARTITIONS)
-        self._broker.send(self._topic, self._chance.sample(BAD, 2), partition=partition, **options)
+        values = self._chance.sample(BAD, 2)
+        self._broker.send(self._topic, values, keys=["a", "b"], partition=partition, **options)
         return "bad messages"
