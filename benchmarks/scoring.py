@@ -12,11 +12,10 @@ from threadpoolctl import threadpool_limits
 from benchmarks.quality.detector import batch
 from streamer.engine import Engine, Refit
 from streamer.events import FileSource
-from streamer.model.arrays import Rows
+from streamer.model import Recipe
 from streamer.model.bag import PooledBag, median_squared_distance, pooled_weights
-from streamer.model.recipe import Recipe
-from streamer.records import Feature
 from streamer.settings.detection import DetectionSettings
+from streamer.stream.window import gather
 
 FEATURES, RECORDS = 32, 40_000
 NAMES = [f"f{i}" for i in range(FEATURES)]
@@ -41,8 +40,7 @@ def steady(autocorrelation: float) -> np.ndarray:
 
 
 def new_engine() -> Engine:
-    features = [Feature(f"f{i}") for i in range(FEATURES)]
-    return Engine(DetectionSettings(), features, FileSource("", 0))
+    return Engine(DetectionSettings(), FileSource("", 0))
 
 
 def refits_of(values: np.ndarray) -> list[Refit]:
@@ -53,7 +51,7 @@ def refits_of(values: np.ndarray) -> list[Refit]:
         for refit in engine.take_refits():
             engine.deliver(refit, refit.run())
             refits.append(refit)
-    return [refit for refit in refits if sum(map(len, refit.segments)) == 4096]
+    return [refit for refit in refits if sum(map(len, refit.window)) == 4096]
 
 
 def scoring() -> str:
@@ -76,7 +74,7 @@ def scoring() -> str:
 
 def refitting(name: str, autocorrelation: float) -> str:
     refits = refits_of(steady(autocorrelation))
-    window = Rows.join(refits[-1].segments).values
+    window = gather(refits[-1].window, refits[-1].window[-1].names).values
     window = window / window.std(axis=0)
     ours, theirs = least_seconds(refits[-1].run, lambda: OneClassSVM(nu=0.1).fit(window))
     warm = np.mean([refit.run().iterations for refit in refits])

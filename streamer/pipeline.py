@@ -3,7 +3,6 @@
 `run` and `replay` both use this class, so that the same records give the same events in each.
 """
 
-import dataclasses
 import math
 from collections import deque
 from collections.abc import Mapping
@@ -14,9 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamer.decode import Decoded, Decoder, Notice
-from streamer.engine import Engine, Fitted, Output, Refit
+from streamer.engine import Engine, Output, Refit, Refitted
 from streamer.events import Source
-from streamer.records import Batch, Feature, Priors
+from streamer.records import Batch, Priors
 from streamer.settings import Settings
 from streamer.stages import Staged, Vectors, stage_for
 
@@ -63,15 +62,13 @@ class Pipeline:
         bands: bool = False,
     ) -> None:
         """The state of `decoder`, if one is given, is dumped and loaded with the rest."""
-        self._settings, self._origin, self._priors = settings, origin, priors
-        self._decoder, self._explain_all = decoder, explain_all
+        self.engine = Engine(settings, origin, priors, explain_all, bands, settings.input.timezone)
+        self._decoder = decoder
         name, self._stage = stage_for(settings)
         self._stage_prefix = f"{_INPUT}{name}/"
         self._obsolete: list[str] = []
         self._waiting: deque[Vectors] = deque()
         self._result: Result | None = None
-        self._features: tuple[Feature, ...] = ()
-        self.engine: Engine | None = None
 
     @property
     def busy(self) -> bool:
@@ -110,11 +107,9 @@ class Pipeline:
         assert self._result
         while self._waiting:
             batch, labels = self._waiting[0].batch, self._waiting[0].labels
-            engine = self._engine_for(batch.features)
-            batch = _project(batch, self._features)
-            if not engine.busy:
-                engine.push(batch)
-            if (output := engine.advance()) is None:
+            if not self.engine.busy:
+                self.engine.push(batch)
+            if (output := self.engine.advance()) is None:
                 return None
             self._result.scored.append(Scored(batch, output, labels))
             self._waiting.popleft()
@@ -123,11 +118,10 @@ class Pipeline:
 
     def take_refits(self) -> list[Refit]:
         """The fits that the engine has asked for since the last call."""
-        return self.engine.take_refits() if self.engine else []
+        return self.engine.take_refits()
 
-    def deliver(self, refit: Refit, fitted: Fitted | None) -> None:
+    def deliver(self, refit: Refit, fitted: Refitted | None) -> None:
         """Hand in a refit's result, or None if it failed."""
-        assert self.engine
         self.engine.deliver(refit, fitted)
 
     def process(self, decoded: Decoded) -> Result:
@@ -148,7 +142,7 @@ class Pipeline:
         parts |= {self._stage_prefix + name: part for name, part in self._stage.dump().items()}
         if self._decoder:
             parts[_DECODER] = self._decoder.dump()
-        return parts | (self.engine.dump() if self.engine else {})
+        return parts | self.engine.dump()
 
     def load(self, parts: Mapping[str, bytes]) -> None:
         """Go on from stored parts. Those of a stage that is no longer set are deleted."""
@@ -163,9 +157,7 @@ class Pipeline:
             else:
                 self._obsolete.append(name)
         self._stage.load(stage_parts)
-        if engine_parts:
-            assert self._decoder and self._decoder.features
-            self._engine_for(self._decoder.features).load(engine_parts)
+        self.engine.load(engine_parts)
 
     def _begin(self, decoded: Decoded, staged: Staged) -> None:
         self._waiting.extend(staged.vectors)
@@ -178,23 +170,3 @@ class Pipeline:
                 self.deliver(refit, refit.run())
             if result:
                 return result
-
-    def _engine_for(self, features: tuple[Feature, ...]) -> Engine:
-        if self.engine is None:
-            self._features = features
-            self.engine = Engine(
-                self._settings, features, self._origin, self._priors, self._explain_all
-            )
-        return self.engine
-
-
-def _project(batch: Batch, features: tuple[Feature, ...]) -> Batch:
-    """The batch with the columns that the engine was made with."""
-    if batch.features == features:
-        return batch
-    columns = {feature.name: column for column, feature in enumerate(batch.features)}
-    values = np.full((len(batch), len(features)), np.nan)
-    for column, feature in enumerate(features):
-        if feature.name in columns:
-            values[:, column] = batch.values[:, columns[feature.name]]
-    return dataclasses.replace(batch, values=values, features=features)

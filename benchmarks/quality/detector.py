@@ -64,10 +64,7 @@ def rows_of(series: Series, start: int, stop: int) -> Batch:
 
 def engine_for(series: Series, recipe=None) -> Engine:
     settings = DetectionSettings(detector={"warmup": series.warmup})
-    origin = FileSource(series.name, 0)
-    if "features" in Engine.__init__.__annotations__:  # Until features belong to batches.
-        return Engine(settings, [*map(Feature, series.features)], origin, recipe=recipe)
-    return Engine(settings, origin, timezone=series.timezone, recipe=recipe)
+    return Engine(settings, FileSource(series.name, 0), timezone=series.timezone, recipe=recipe)
 
 
 def run(series: Series, recipe=None, verdict: tuple[int, Feedback] | None = None) -> Run:

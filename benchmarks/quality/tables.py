@@ -10,7 +10,7 @@ from joblib import Parallel, delayed
 from benchmarks.quality import detector, healthy, long, peers, plant, streams, trials
 from benchmarks.quality.detector import Incident
 from benchmarks.quality.measures import FORMATS, by_family, formatted
-from streamer.model.recipe import Recipe
+from streamer.model import Recipe
 from streamer.settings.detection import DetectorSettings
 
 ABLATIONS = {

@@ -165,10 +165,9 @@ class Partition:
         if self._pending or self.recovering:
             return
         self._notice_new_state_topic()
-        if engine := self.scorer.pipeline.engine:
-            changed, events = self._commands.apply(engine, self._shared.watch.view)
-            self._outbox.add_events(events)
-            self._state_is_needed |= changed
+        changed, events = self._commands.apply(self.scorer.pipeline.engine, self._shared.watch.view)
+        self._outbox.add_events(events)
+        self._state_is_needed |= changed
         if self.quiet_for > self._flushed_after and not self.inbox:
             self._flushed_after = self.quiet_for
             self._act_on_quiet()
@@ -220,8 +219,7 @@ class Partition:
         if pipeline.flush(self.quiet_for):
             self._state_is_needed = True
         elif self.quiet_for >= self._shared.settings.keys.idle_after and not self._resolved_idle:
-            events = pipeline.engine.resolve_idle() if pipeline.engine else []
-            self._outbox.add_events(events)
+            self._outbox.add_events(pipeline.engine.resolve_idle())
             self._state_is_needed |= pipeline.can_dump
             self._resolved_idle = True
 
@@ -235,7 +233,7 @@ class Partition:
             return True
         if self._pending and self._schedule.state_is_due(now, self.position):
             return True
-        return self.scorer.pipeline.engine is not None and self._commands.waiting
+        return self._commands.waiting
 
     def _begin_batch(self, now: float) -> None:
         batch = self.inbox.batch(boundary=self._published)

@@ -43,7 +43,7 @@ def with_scoring_settings(settings: Settings, stored: str) -> Settings | None:
 
 def open_incidents(streams: Iterable[StreamStatus]) -> dict[str, Event]:
     """The latest event of each, by the incident's id."""
-    return {s.incident.incident: s.incident for s in streams if s.incident}
+    return {event.incident: event for stream in streams for event, _ in stream.incidents}
 
 
 class Repairs(NamedTuple):

@@ -24,6 +24,7 @@ from streamer.records import Messages
 from streamer.settings import Settings
 from streamer.settings.kafka import KafkaSettings
 from streamer.state import BadState, Head, Record, Store, Stored
+from streamer.state.migrations import from_format_1
 
 log = structlog.get_logger()
 
@@ -268,7 +269,10 @@ def _resume(
 
 
 def parts_of_format_2(stored: Stored) -> dict[str, bytes]:
-    return stored.parts
+    if stored.format == 2:
+        return stored.parts
+    origin = KafkaSource(stored.head.topic, stored.head.partition, 0)
+    return from_format_1(stored.parts, stored.features or (), origin)
 
 
 @contextmanager

@@ -10,7 +10,7 @@ import structlog
 
 from streamer.daemon.shared import Shared
 from streamer.decode import Decoder
-from streamer.engine import Fitted, Refit, StreamStatus
+from streamer.engine import Refit, Refitted, StreamStatus
 from streamer.events import KafkaSource
 from streamer.kafka.client import Place
 from streamer.kafka.forwarded import unwrapped
@@ -48,7 +48,7 @@ class Scorer:
     ) -> None:
         """`settings` differ from the daemon's only while input is read again after a crash."""
         self._shared, self._place, self._label = shared, place, shared.label(place)
-        self._refits: deque[tuple[Refit, Future[Fitted | None]]] = deque()
+        self._refits: deque[tuple[Refit, Future[Refitted | None]]] = deque()
         self._stalled = 0
         """Refits to be delivered before the batch is tried again."""
         self.decoder, self.pipeline = new_pipeline(
@@ -72,7 +72,7 @@ class Scorer:
         self.pipeline.push(self.decoder.flush())
 
     def streams(self) -> list[StreamStatus]:
-        return self.pipeline.engine.status() if self.pipeline.engine else []
+        return self.pipeline.engine.status()
 
     def finish(self) -> Result | None:
         """None if there is no batch, or it needs a model that is still being fitted."""
@@ -100,7 +100,7 @@ class Scorer:
             self.pipeline.deliver(refit, future.result())
             self._stalled = max(0, self._stalled - 1)
 
-    def _fit(self, refit: Refit) -> Fitted | None:
+    def _fit(self, refit: Refit) -> Refitted | None:
         started = time.monotonic()
         try:
             fitted = refit.run()

@@ -1,16 +1,31 @@
 """What an operator can see of a stream."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
-from streamer.events import Event
+import msgspec
+import numpy as np
+
+from streamer.engine.explain import expected_band
+from streamer.engine.policy import Policy
+from streamer.engine.roster import Roster
+from streamer.engine.table import Table
+from streamer.events import Event, Kind, Verdict
+from streamer.model.arrays import index_of, select
+from streamer.stream.incidents import rounded
+from streamer.stream.stream import Stream
+from streamer.stream.window import gather
+
+_USUAL_RANGE = (0.005, 0.5, 0.995)
+"""The quantiles of the window that are shown as a feature's low, usual and high value."""
 
 
 @dataclass(frozen=True, slots=True)
 class StreamStatus:
     key: str
     shared: bool
-    """True for the stream that takes all keys past the limit."""
+    """True for the stream that scores the keys with no model of their own."""
     state: Literal["warming_up", "normal", "incident"]
     records: int
     warmup: int
@@ -22,6 +37,179 @@ class StreamStatus:
     score: float | None
     feedback_real: int
     feedback_normal: int
-    incident: Event | None
-    """The latest event of the open incident."""
-    incident_start: float | None
+    incidents: tuple[tuple[Event, float | None], ...] = ()
+    """The latest event and the start of each incident that has been told of and is open."""
+    last_time: float | None = None
+    muted: bool = False
+    modes: int = 1
+    unscored: str | None = None
+    """Why its records get no score."""
+
+
+class Range(msgspec.Struct, frozen=True):
+    """A category has only a usual value, and a feature that is not yet watched has none."""
+
+    name: str
+    low: float | None = None
+    usual: float | str | None = None
+    high: float | None = None
+
+
+class Mode(msgspec.Struct, frozen=True):
+    share: float
+    usual: dict[str, float]
+
+
+class PastIncident(msgspec.Struct, frozen=True):
+    id: str
+    kind: Kind
+    opened: float | None
+    resolved: float | None
+    score: float
+    verdict: Verdict | None
+    open: bool = False
+
+
+class Inspection(msgspec.Struct, frozen=True):
+    """What a stream has learned. Values are in the user's units, and times in seconds."""
+
+    features: list[Range]
+    modes: list[Mode]
+    cycles: dict[str, Literal["day", "week"]]
+    last_time: float | None
+    incidents: list[PastIncident]
+    """The newest first."""
+    unscored: str | None
+
+
+class Inspector:
+    def __init__(self, table: Table, roster: Roster, policy: Policy) -> None:
+        self._table, self._roster, self._policy = table, roster, policy
+
+    def statuses(self) -> list[StreamStatus]:
+        heads, times = self._table.heads, self._roster.presence["time"].tolist()
+        seen, scores = heads["seen"].tolist(), heads["score"].tolist()
+        return [
+            self._status(one, seen[one.id], scores[one.id], times[one.id]) for one in self._table
+        ]
+
+    def inspect(self, stream: Stream, key: str) -> Inspection:
+        """`key` is the stream's own, or one of its guests."""
+        time = float(self._roster.presence["time"][stream.id]) if stream.key == key else math.nan
+        least, layout = self._policy.rules(key).min_score, stream.layout
+        cases = [
+            PastIncident(
+                name,
+                one.kind,
+                _known(one.opened),
+                _known(one.resolved),
+                rounded(one.score, 5),
+                one.verdict,
+                one.resolved is None,
+            )
+            for name, one in reversed(stream.cases.by_id.items())
+            if one.key == key and (one.kind != "novelty" or one.score > least)
+        ]
+        owners = dict(zip(layout.names, layout.owners.tolist(), strict=True))
+        cycles = {layout.features[owners[name]].name: one for name, one in stream.cycles.items()}
+        unscored = self._unscored(stream, self._policy.is_muted(key, time))
+        return Inspection(_ranges(stream), _modes(stream), cycles, _known(time), cases, unscored)
+
+    def readings(self, stream: Stream) -> list[tuple[str, float, float]]:
+        """Each watched number's last reading, and what the others and the hour imply for it."""
+        layout, (stack, slot) = stream.layout, self._table.place(stream)
+        if stream.memory is None:
+            return []
+        head, history = self._table.heads[stream.id], stack.state["history"][slot]
+        values = np.where(history["absent"] > 0, np.nan, history["last"])
+        scored = stack.rescore(slot, values, float(head["time"]), int(head["seen"]) - 1)
+        observed, expected = layout.in_units(np.array([values, expected_band(scored)[0, 0, 0]]))
+        return [
+            (feature.name, float(observed[i]), float(expected[i]))
+            for i, feature in enumerate(layout.features)
+            if np.isfinite(observed[i] + expected[i])
+        ]
+
+    def _status(self, stream: Stream, seen: int, score: float, time: float) -> StreamStatus:
+        learner = stream.learner
+        told = [(one.latest, _known(one.start)) for one in stream.incidents.values() if one.latest]
+        muted = stream.key is not None and self._policy.is_muted(stream.key, time)
+        return StreamStatus(
+            stream.key or "",
+            stream.key is None,
+            "incident" if told else "normal" if learner.segments else "warming_up",
+            seen,
+            self._policy.settings.detector.warmup,
+            learner.version,
+            seen - learner.fitted_at if learner.version else 0,
+            learner.fitted_time,
+            _known(score),
+            stream.cases.count("real"),
+            stream.cases.count("normal"),
+            tuple(told),
+            _known(time),
+            muted,
+            len(learner.model.modes) if learner.model else 0,
+            self._unscored(stream, muted),
+        )
+
+    def _unscored(self, stream: Stream, muted: bool) -> str | None:
+        if muted:
+            return "it is muted"
+        if stream.learner.segments:
+            return None
+        if not stream.layout.names:
+            return "its records have had no value to watch"
+        warmup, kept = self._policy.settings.detector.warmup, len(self._table.kept(stream))
+        if (records := sum(map(len, stream.learner.warmup)) + kept) < warmup:
+            return f"it is warming up: {records} of {warmup} records"
+        return "its first model is not ready: no feature has enough readings, or the fit failed"
+
+
+def _ranges(stream: Stream) -> list[Range]:
+    layout, model = stream.layout, stream.learner.model
+    if model is None:
+        return [Range(feature.name) for feature in layout.features]
+    values = gather(list(stream.learner.segments.values()), layout.names).values
+    watched = np.isin(layout.names, model.columns) & np.isfinite(values).any(axis=0)
+    values[:, ~watched] = 0
+    in_units = layout.in_units(values)
+    usual = {model.columns[one.column]: int(one.usual) for one in model.rarities}
+    ranges = []
+    for owner, column in enumerate(np.flatnonzero(~layout.inputs["cosine"]).tolist()):
+        feature = layout.features[owner]
+        if not watched[column]:
+            ranges.append(Range(feature.name))
+        elif feature.kind == "category":
+            ranges.append(Range(feature.name, usual=stream.texts.get(usual[layout.names[column]])))
+        else:
+            own = in_units[:, owner]
+            if feature.kind == "angle":  # Measured from the far side of its mean, then turned back.
+                far = layout.in_units(np.nanmean(values, axis=0))[owner] - 180
+                low, middle, high = (np.nanquantile((own - far) % 360, _USUAL_RANGE) + far) % 360
+            else:
+                low, middle, high = np.nanquantile(own, _USUAL_RANGE)
+            ranges.append(
+                Range(feature.name, rounded(low, 7), rounded(middle, 7), rounded(high, 7))
+            )
+    return ranges
+
+
+def _modes(stream: Stream) -> list[Mode]:
+    layout, model = stream.layout, stream.learner.model
+    if model is None:
+        return []
+    steady = ~np.array([column.category for column in layout.columns])
+    index = index_of(layout.names, model.columns)
+    steady &= select(model.slopes, index) == 0
+    modes = []
+    for view, share in zip(model.modes, model.shares, strict=True):
+        usual = layout.in_units(np.where(steady, select(view.scaling.centre, index), np.nan))
+        pairs = zip(layout.features, usual.tolist(), strict=True)
+        values = {feature.name: rounded(one, 7) for feature, one in pairs if not math.isnan(one)}
+        modes.append(Mode(round(share, 3), values))
+    return modes
+
+
+def _known(value: float | None) -> float | None:
+    return None if value is None or math.isnan(value) else value

@@ -13,6 +13,8 @@ from streamer.engine import Engine
 from streamer.events import Event, FileSource
 from streamer.records import Batch, Feature
 from streamer.settings.detection import DetectionSettings, DetectorSettings, WindowSettings
+from streamer.state.envelope import FORMAT
+from streamer.state.migrations import from_format_1
 
 _DETECTOR, _WINDOW = DetectorSettings(), WindowSettings()
 _ORIGIN = FileSource("", 0)
@@ -34,7 +36,7 @@ class StreamDetector(AnomalyDetector):
     time
         The name of a field that holds a `datetime` or epoch seconds, and is no feature.
     fill
-        Stands in for a value that is absent, None or not finite. By default the last one does.
+        Stands in for a value that is absent, None or not finite. By default it is a gap.
     warmup
         The first records, which only train.
     false_alarm_rate
@@ -85,16 +87,10 @@ class StreamDetector(AnomalyDetector):
         self.span = span
         self.adapt_after = adapt_after
         self.events: list[Event] = []
-        self._settings = DetectionSettings.model_validate(
-            {
-                "detector": {"warmup": warmup, "false_alarm_rate": false_alarm_rate},
-                "window": {"span": span, "adapt_after": adapt_after},
-            }
-        )
+        self._settings = self._read_parameters()
         self._names: dict[Hashable, None] = dict.fromkeys(() if features is None else features)
         self._early: list[tuple[Values, float]] = []
         self._engine: Engine | None = None
-        self._stored: dict[str, bytes] = {}
         self._position = 0
         self._warned = False
 
@@ -123,28 +119,38 @@ class StreamDetector(AnomalyDetector):
             records, self._early = self._early, []
             seen = {name for earlier, _ in records for name in earlier}
             self._names = self._names or dict.fromkeys(sorted(seen, key=repr))
-            self._engine = self._new_engine()
+            self._engine = Engine(self._settings, _ORIGIN)
         self.events = self._engine.process(self._batch(records)).events
         self._position += len(records)
 
     def __getstate__(self) -> dict[str, Any]:
-        """The engine goes as the parts that the daemon would store. A dump holds only changes."""
-        if self._engine:
-            parts = self._stored | self._engine.dump()
-            self._stored = {name: data for name, data in parts.items() if data is not None}
-        return vars(self) | {"_engine": None}
+        """The engine goes as the parts that the daemon would store."""
+        parts = self._engine.dump(whole=True) if self._engine else {}
+        stored = {name: part for name, part in parts.items() if part is not None}
+        state = vars(self) | {"_engine": None, "_settings": None}
+        return state | {"_format": FORMAT, "_stored": stored}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        if self._stored:
-            self._engine = self._new_engine()
-            self._engine.load(self._stored)
+        stored_format, parts = vars(self).pop("_format", 1), vars(self).pop("_stored")
+        if stored_format > FORMAT:
+            raise ValueError(f"the pickle has format {stored_format}, from a newer streamer")
+        self._settings = self._read_parameters()
+        if stored_format == 1:
+            parts = from_format_1(parts, self._features(), _ORIGIN)
+        if parts:
+            self._engine = Engine(self._settings, _ORIGIN)
+            self._engine.load(parts)
             for refit in self._engine.take_refits():
                 self._engine.deliver(refit, refit.run())
 
-    def _new_engine(self) -> Engine:
-        features = [Feature(str(name), fill=self.fill) for name in self._names]
-        return Engine(self._settings, features, _ORIGIN)
+    def _read_parameters(self) -> DetectionSettings:
+        detector = {"warmup": self.warmup, "false_alarm_rate": self.false_alarm_rate}
+        window = {"span": self.span, "adapt_after": self.adapt_after}
+        return DetectionSettings.model_validate({"detector": detector, "window": window})
+
+    def _features(self) -> tuple[Feature, ...]:
+        return tuple(Feature(str(name), fill=self.fill) for name in self._names)
 
     def _read(self, x: Mapping[Any, Any]) -> tuple[Values, float]:
         """The record's finite feature values, and its time."""
@@ -162,7 +168,8 @@ class StreamDetector(AnomalyDetector):
         rows = [[values.get(name, math.nan) for name in self._names] for values, _ in records]
         times = np.array([when for _, when in records])
         zeros = np.zeros(len(records), np.int64)
-        return Batch(np.array(rows), times, self._position + np.arange(len(rows)), zeros, zeros)
+        offsets = self._position + np.arange(len(rows))
+        return Batch(np.array(rows), times, offsets, zeros, zeros, features=self._features())
 
     def _warn_of_new_names(self, x: Mapping[Any, Any]) -> None:
         if self._warned or self._engine is None or self.features is not None:

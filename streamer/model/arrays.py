@@ -1,35 +1,63 @@
-"""Array types, and the rows that models are fitted on and score."""
+"""Array types, and the columns and rows that models are fitted on."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
+from scipy.signal import lfilter
 
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
 Mask = NDArray[np.bool_]
+Records = NDArray[Any]
+"""A structured array with one element for each stream or view."""
+
+
+class Column(NamedTuple):
+    """One input of a model. What was learned of it holds for as long as its name is the same."""
+
+    name: str
+    category: bool = False
+    log: bool = False
+    min_deviation: float = 0.0
+    """In the user's units."""
+    direction: int = 0
+    """1 if only a rise matters, -1 if only a fall does, and 0 for both."""
 
 
 class Rows(msgspec.Struct, frozen=True):
-    """Records with as much of their past as the model looks at, so any sample of them will do."""
+    """Records with as much of their past as a model looks at, so that any sample will do."""
 
     values: Floats
-    """(n, d) float32."""
+    """(n, d) float64; NaN for no reading."""
     trend: Floats
-    """(n, d) float32: the moving average of the records before each one."""
-    repeats: Ints
-    """(n, d) uint8: for how many records each value has not changed."""
+    """(n, d) the moving average of the records before each one; NaN until a model has seen it."""
     positions: Ints
     """(n,) each record's place in its stream."""
+    times: Floats
+    """(n,) seconds since the epoch; NaN where unknown."""
+
+    @classmethod
+    def of(cls, values: Floats, start: int = 0, times: Floats | None = None) -> Self:
+        """Consecutive records that no model has seen."""
+        n = len(values)
+        times = np.full(n, np.nan) if times is None else times
+        return cls(values, np.full(values.shape, np.nan), np.arange(start, start + n), times)
 
     def __len__(self) -> int:
         return len(self.positions)
 
     def __getitem__(self, which: slice | Ints | Mask) -> Self:
         return type(self)(
-            self.values[which], self.trend[which], self.repeats[which], self.positions[which]
+            self.values[which], self.trend[which], self.positions[which], self.times[which]
+        )
+
+    def select(self, index: Ints) -> Self:
+        """The columns at `index`, where -1 gives a column with no readings."""
+        return type(self)(
+            select(self.values, index), select(self.trend, index), self.positions, self.times
         )
 
     @classmethod
@@ -38,6 +66,34 @@ class Rows(msgspec.Struct, frozen=True):
         return cls(
             np.concatenate([part.values for part in parts]),
             np.concatenate([part.trend for part in parts]),
-            np.concatenate([part.repeats for part in parts]),
             np.concatenate([part.positions for part in parts]),
+            np.concatenate([part.times for part in parts]),
         )
+
+
+def index_of(wanted: Sequence[str], names: Sequence[str]) -> Ints:
+    """Where each of `wanted` is among `names`; -1 if it is not."""
+    places = {name: place for place, name in enumerate(names)}
+    return np.array([places.get(name, -1) for name in wanted], np.intp)
+
+
+def select(array: NDArray[Any], index: Ints, fill: float = np.nan) -> NDArray[Any]:
+    """The entries at `index` of the last axis, with `fill` where the index is -1."""
+    chosen = np.full((*array.shape[:-1], len(index)), fill, array.dtype)
+    chosen[..., index >= 0] = array[..., index[index >= 0]]
+    return chosen
+
+
+def medians(values: Floats) -> Floats:
+    """Along the first axis, leaving out NaN. Of an even count, the upper of the middle two."""
+    middle = (len(values) - np.isnan(values).sum(axis=0)) // 2
+    return np.asarray(np.take_along_axis(np.sort(values, axis=0), middle[None], axis=0)[0])
+
+
+def moving_average(values: Floats, last: Floats, weight: float) -> Floats:
+    """Exponential averages along axis 1, going on from `last`: (k, t, ...) to (k, t + 1, ...).
+
+    The first is `last` itself, so entry i is the average of the rows before row i.
+    """
+    before, after = lfilter([0, weight], [1, weight - 1], values, axis=1, zi=last[:, None])
+    return np.concatenate([before, after], axis=1)

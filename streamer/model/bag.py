@@ -1,16 +1,15 @@
 """The bagged one-class SVM: members fitted on draws with replacement, and pooled for scoring."""
 
+from collections.abc import Callable
 from typing import Self
 
 import msgspec
 import numpy as np
 
 from streamer.model.arrays import Floats, Ints
-from streamer.model.blocks import BLOCK, to_blocks
 from streamer.model.libsvm import libsvm
 
 _ONE_CLASS = 2
-_CACHE_FLOATS = 1 << 16
 # exp() of less than this is a denormal float32, which processors handle a hundred times slower.
 _LEAST_EXPONENT, _ZERO = np.float32(-80), np.float32(0)
 # Below this, a log-sum-exp feels that floor, and is done again about its largest term.
@@ -81,27 +80,7 @@ class PooledBag(msgspec.Struct, frozen=True):
 
     def score(self, rows: Floats) -> Floats:
         """-log sum(alpha k(z, sv)) for rows (n, d). It keeps growing far from the data."""
-        blocks, where = to_blocks(rows, 0)
-        return self.score_blocks(blocks)[where]
-
-    def score_blocks(self, blocks: Floats) -> Floats:
-        """The same for (blocks, BLOCK, d), flattened."""
-        count, _, d = blocks.shape
-        extended = np.empty((count, BLOCK, d + 2), np.float32)
-        extended[..., :d], extended[..., -1] = blocks, 1
-        extended[..., d] = np.einsum("ijk,ijk->ij", blocks, blocks)
-        scores = np.empty((count, BLOCK), np.float32)
-        stride = max(1, _CACHE_FLOATS // (BLOCK * self.coefficients.shape[1]))
-        for start in range(0, count, stride):
-            part = extended[start : start + stride]
-            logs = _log_sum_exp(part @ self.coefficients)
-            if logs.min() < _LEAST_EXACT:
-                terms = part @ self.coefficients
-                largest = terms.max(axis=2)
-                exact = largest + _log_sum_exp(terms - largest[..., None])
-                logs = np.where(logs < _LEAST_EXACT, exact, logs)
-            np.negative(logs, out=scores[start : start + stride])
-        return scores.reshape(-1)
+        return kernel_score(rows.astype(np.float32), lambda extended: extended @ self.coefficients)
 
     def responsibilities(self, row: Floats) -> Floats:
         """How much of one row's kernel sum comes from each support vector."""
@@ -110,7 +89,21 @@ class PooledBag(msgspec.Struct, frozen=True):
         return np.asarray(shares / shares.sum())
 
 
+def kernel_score(rows: Floats, log_terms: Callable[[Floats], Floats]) -> Floats:
+    """The bag's score of rows (..., d). `log_terms` multiplies by `PooledBag.coefficients`."""
+    d = rows.shape[-1]
+    extended = np.empty((*rows.shape[:-1], d + 2), np.float32)
+    extended[..., :d], extended[..., -1] = rows, 1
+    extended[..., d] = np.einsum("...i,...i->...", rows, rows)
+    logs = _log_sum_exp(log_terms(extended))
+    if (far := logs < _LEAST_EXACT).any():
+        terms = log_terms(extended)[far]
+        largest = terms.max(axis=-1)
+        logs[far] = largest + _log_sum_exp(terms - largest[:, None])
+    return -logs
+
+
 def _log_sum_exp(terms: Floats) -> Floats:
     """Along the last axis of `terms`, which are at most 0 and are overwritten."""
     np.exp(terms.clip(_LEAST_EXPONENT, _ZERO, out=terms), out=terms)
-    return np.asarray(np.log(terms @ np.ones(terms.shape[-1], np.float32)))
+    return np.asarray(np.log(np.einsum("...i->...", terms)))

@@ -10,7 +10,9 @@ import numpy as np
 from streamer.model.arrays import Floats
 
 _SOFTNESS = 4.0
+"""Of the softplus. At 4, a typical row scores 0.17, and scores above 1 are as good as unchanged."""
 _ALIKE = 0.25
+"""Raw scores this close are taken for the same row."""
 
 
 class Calibration(msgspec.Struct, frozen=True):
@@ -23,13 +25,14 @@ class Calibration(msgspec.Struct, frozen=True):
     def fit(cls, held_out: Floats, rate: float, heaviest_tail: float, margin: float) -> Self:
         typical, high = quantiles(held_out, [0.5, 0.95])
         height = margin * (tail_quantile(held_out, rate, heaviest_tail) - typical)
-        # A window of equal rows has no tail. None is taken for lighter than this.
+        # The lower bound is the height of an exponential tail, for a window of equal scores.
         threshold = typical + max(height, math.log(2 * rate, 0.045))
         elevated = _positive(np.array(max(high - typical, 0.5) / (threshold - typical)))
         return cls(typical, threshold, float(elevated))
 
-    def apply(self, raw: Floats) -> Floats:
-        return _positive((raw - self.typical) / (self.threshold - self.typical))
+
+def calibrate(raw: Floats, typical: Floats | float, threshold: Floats | float) -> Floats:
+    return _positive((raw - typical) / (threshold - typical))
 
 
 def tail_quantile(scores: Floats, rate: float, heaviest_tail: float) -> float:

@@ -6,15 +6,12 @@ import msgspec
 import numpy as np
 
 from streamer.model.arrays import Floats
+from streamer.model.constants import FLAT_SPREAD, KNEE, LEAST_KNEE, MOST_CATEGORIES, NORMAL_TAILS
 
-FLAT_SPREAD = 0.01
-"""The spread given to a constant feature, as a share of its value, or as it is at 0."""
-KNEE, LEAST_KNEE = 16.0, 2.0
-"""Deviations from which a feature's tail is compressed: with normal tails, and with heavy ones."""
-_NORMAL_TAILS = 1.9
-"""Just above a Gaussian's 1-99% range over its 10-90% range."""
 _FARTHEST = np.float32(1e18)
 """Its square is a finite float32."""
+_RESOLUTION = 1e-12
+"""The least deviation as a share of the value: a thousand times the rounding of float64."""
 
 
 class Scaling(msgspec.Struct, frozen=True):
@@ -23,7 +20,7 @@ class Scaling(msgspec.Struct, frozen=True):
     centre: Floats
     spread: Floats
     knee: Floats
-    tolerance: Floats | None = None
+    tolerance: Floats
     """Values nearer the centre than this count as the centre."""
 
     @classmethod
@@ -45,8 +42,9 @@ class Scaling(msgspec.Struct, frozen=True):
             spread[flat] = np.maximum(spread[flat], _farthest_usual(ordered[flat]) / 2)
         if floor is None:
             floor = np.where(spread > 0, 0, FLAT_SPREAD * np.where(centre, np.abs(centre), 1))
-        spread = np.maximum(spread, np.maximum(floor, 1e-6 * np.abs(centre) + 1e-30))
-        return cls(centre, spread.astype(np.float32), _knee(ordered, spread))
+        spread = np.maximum(spread, np.maximum(floor, _RESOLUTION * np.abs(centre) + 1e-30))
+        tolerance = np.zeros(len(centre), np.float32)
+        return cls(centre, spread.astype(np.float32), _knee(ordered, spread), tolerance)
 
     def evenly(self) -> Self:
         """The same, with heavy tails compressed no more than others."""
@@ -60,21 +58,60 @@ class Scaling(msgspec.Struct, frozen=True):
         return type(self)(self.centre, spread, self.knee, tolerance.astype(np.float32))
 
     def apply(self, rows: Floats) -> Floats:
-        scaled = rows - self.centre
-        if self.tolerance is not None:
-            scaled[np.abs(scaled) < self.tolerance] = 0
-        with np.errstate(over="ignore"):
-            scaled /= self.spread * self.knee
-        # Spelt out, since numpy's arcsinh is not vectorised and takes three times as long.
-        size = np.abs(scaled).clip(np.float32(0), _FARTHEST)
-        size += np.sqrt(size * size + 1)
-        np.log(size, out=size)
-        size *= self.knee
-        return np.asarray(np.copysign(size, scaled, out=size))
+        return scale(rows - self.centre, self.spread, self.knee, self.tolerance)
 
     def invert(self, scaled: Floats) -> Floats:
-        deviations = self.knee * np.sinh(scaled.astype(np.float64) / self.knee)
-        return np.asarray(self.centre + self.spread * deviations)
+        return np.asarray(self.centre + unscale(scaled, self.spread, self.knee))
+
+
+def scale(offsets: Floats, spread: Floats, knee: Floats, tolerance: Floats) -> Floats:
+    """Offsets from the centre as float32. They are taken in float64, so no small step is lost."""
+    scaled = offsets.astype(np.float32)
+    if tolerance.any():
+        scaled[np.abs(scaled) < tolerance] = 0
+    with np.errstate(over="ignore"):
+        scaled /= spread * knee
+    # Spelt out, since numpy's arcsinh is not vectorised and takes three times as long.
+    size = np.minimum(np.abs(scaled), _FARTHEST)
+    size += np.sqrt(size * size + 1)
+    np.log(size, out=size)
+    size *= knee
+    return np.asarray(np.copysign(size, scaled, out=size))
+
+
+def unscale(scaled: Floats, spread: Floats, knee: Floats) -> Floats:
+    """The offsets from the centre that `scale` turns into `scaled`."""
+    growth = np.exp(np.clip(scaled.astype(np.float64) / knee, -80, 80))
+    return np.asarray((growth - 1 / growth) * (spread * knee / 2))
+
+
+class Rarity(msgspec.Struct, frozen=True):
+    """A category as one number: -log of its value's frequency in the window."""
+
+    column: int
+    codes: Floats
+    surprise: Floats
+    unseen: float
+    """The surprise of any value that is not among `codes`."""
+
+    @classmethod
+    def fit(cls, values: Floats, column: int) -> Self:
+        codes, counts = np.unique(values[:, column], return_counts=True)
+        kept = np.sort(np.argsort(-counts, kind="stable")[:MOST_CATEGORIES])
+        surprise = np.log(len(values) / counts[kept])
+        # Good-Turing: values seen once tell how often a new one is to be expected.
+        new = np.count_nonzero(counts == 1) + counts.sum() - counts[kept].sum()
+        unseen = np.log(len(values)) * (1 + 2 / (1 + new))
+        return cls(column, codes[kept], surprise, float(unseen))
+
+    def apply(self, codes: Floats) -> Floats:
+        found = np.minimum(np.searchsorted(self.codes, codes), len(self.codes) - 1)
+        surprise = np.where(self.codes[found] == codes, self.surprise[found], self.unseen)
+        return np.where(np.isnan(codes), np.nan, surprise)
+
+    @property
+    def usual(self) -> float:
+        return float(self.codes[self.surprise.argmin()])
 
 
 def _winsorised_deviation(ordered: Floats, cut: int) -> Floats:
@@ -89,7 +126,7 @@ def _knee(ordered: Floats, spread: Floats) -> Floats:
     """Lower for a feature whose normal values often lie far out, so that they outrank no fault."""
     n = ordered.shape[1]
     outer, inner = (ordered[:, -1 - cut] - ordered[:, cut] for cut in (n // 100, n // 10))
-    excess = np.maximum(outer / np.maximum(inner, 1e-3 * spread) - _NORMAL_TAILS, 0)
+    excess = np.maximum(outer / np.maximum(inner, 1e-3 * spread) - NORMAL_TAILS, 0)
     return np.asarray(np.maximum(KNEE / (1 + KNEE * excess), LEAST_KNEE), np.float32)
 
 

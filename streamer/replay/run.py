@@ -116,7 +116,7 @@ class _Scorer:
 
     def streams(self) -> dict[str, int]:
         """The number of records of each stream."""
-        statuses = self._pipeline.engine.status() if self._pipeline.engine else []
+        statuses = self._pipeline.engine.status()
         return {SHARED if one.shared else one.key: one.records for one in statuses}
 
     def _by_stream(self, batch: Batch) -> Batch:

@@ -44,7 +44,7 @@ class Report:
 
     def add(self, step: Step) -> None:
         self._recording.add(step)
-        self._thresholds.add(step.batch, step.output)
+        self._thresholds.add(step.output)
         self._records += len(step.batch)
         self._labelled = self._labelled or step.labels is not None
         # A counter's column holds its total, and a category's a code: neither is worth a line.

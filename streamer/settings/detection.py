@@ -1,11 +1,26 @@
 """Settings of the model, the window, incidents and keys: all that the engine reads."""
 
+from datetime import time
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from streamer.settings.section import Duration, Section
+
+_CLOCK = r"^([01]?\d|2[0-3]):[0-5]\d$"
+
+
+def _to_clock(value: object) -> object:
+    """TOML has a type of its own for a time of day."""
+    return value.strftime("%H:%M") if isinstance(value, time) else value
+
+
+def _to_weekdays(value: object) -> object:
+    days = value.split(",") if isinstance(value, str) else value
+    return (
+        [str(day).strip().lower()[:3] for day in days] if isinstance(days, list | tuple) else days
+    )
 
 
 class DetectorSettings(Section):
@@ -38,7 +53,7 @@ class IncidentSettings(Section):
     """How anomalous records become incidents."""
 
     min_score: float = Field(1.0, ge=1)
-    """Records above this score count towards an incident."""
+    """An incident is told of once one of its records scores above this."""
     drift: bool = True
     """Whether a slow move away from what a stream once was opens an incident."""
     silence: bool = True
@@ -52,8 +67,41 @@ class KeySettings(Section):
     """Keys with a model of their own, per partition. The rest share one."""
     idle_after: Duration = 3600.0
     """Silence after which a key's incident resolves as `idle`."""
-    forget_after: Duration = 7 * 86400.0
-    """Silence after which a key's state is deleted."""
+    forget_after: Duration | None = None
+    """Silence after which a key's state is deleted. By default, only when its place is needed."""
+
+
+class OverrideSettings(Section):
+    """Settings for some keys. The table's name is a pattern, in which `*` matches any text."""
+
+    false_alarm_rate: float | None = Field(None, gt=0, le=0.2)
+    """In place of `detector.false_alarm_rate`."""
+    min_score: float | None = Field(None, ge=1)
+    """In place of `incidents.min_score`."""
+    drift: bool | None = None
+    """In place of `incidents.drift`."""
+    silence: bool | None = None
+    """In place of `incidents.silence`."""
+    min_deviation: dict[str, Annotated[float, Field(ge=0, allow_inf_nan=False)]] = Field(
+        default_factory=dict
+    )
+    """By feature, in place of `features.NAME.min_deviation`."""
+
+
+Weekday = Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
+
+
+class MuteSettings(Section):
+    """A recurring time in which keys open no incident and learn nothing, in `input.timezone`."""
+
+    keys: str = "*"
+    """A pattern, in which `*` matches any text."""
+    days: Annotated[tuple[Weekday, ...], BeforeValidator(_to_weekdays)] = get_args(Weekday)
+    """The days on which it starts."""
+    start: Annotated[str, BeforeValidator(_to_clock), Field(pattern=_CLOCK)] = "00:00"
+    """The time of day, such as `02:30`."""
+    duration: Duration = Field(3600.0, le=7 * 86400)
+    """How long it lasts."""
 
 
 class DetectionSettings(Section):
@@ -63,3 +111,5 @@ class DetectionSettings(Section):
     window: WindowSettings = WindowSettings()
     incidents: IncidentSettings = IncidentSettings()
     keys: KeySettings = KeySettings()
+    overrides: dict[str, OverrideSettings] = {}  # noqa: RUF012  (pydantic copies defaults)
+    mutes: dict[str, MuteSettings] = {}  # noqa: RUF012

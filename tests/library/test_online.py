@@ -51,8 +51,9 @@ def test_scores_and_events_are_the_engine_s_through_refits_gaps_and_a_fault(time
     values[::7, 2] = np.nan
     times = 1.7e9 + 600.0 * rows if timed else np.full(600, np.nan)
     settings = DetectionSettings(detector={"warmup": WARMUP})
-    engine = Engine(settings, [Feature(name) for name in NAMES], FileSource("", 0))
-    expected = engine.process(Batch(values, times, rows, 0 * rows, 0 * rows))
+    engine = Engine(settings, FileSource("", 0))
+    features = tuple(map(Feature, NAMES))
+    expected = engine.process(Batch(values, times, rows, 0 * rows, 0 * rows, features=features))
     stream = [
         {name: value for name, value in zip(NAMES, row, strict=True) if not math.isnan(value)}
         | ({"at": datetime.fromtimestamp(when, UTC)} if timed else {})

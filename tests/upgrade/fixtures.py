@@ -1,4 +1,4 @@
-"""Reading the files in format-1/. write_format_1.py says what they hold."""
+"""Reading the stored state beside this file. The write_format scripts say what it holds."""
 
 import pickle
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 import msgspec
 
 FOLDER = Path(__file__).with_name("format-1")
+FORMAT_2 = Path(__file__).with_name("format-2.msgpack")
 
 
 def unpacked(name):

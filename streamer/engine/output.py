@@ -1,0 +1,86 @@
+"""What comes of a batch, and the notes from which that is put together."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from streamer.events import Anomaly, Event, Source
+from streamer.model.arrays import Floats
+from streamer.records import Batch
+from streamer.stream.incidents import source_at
+
+
+class Bands(NamedTuple):
+    """(n, features) each, in the user's units, with a counter as its rate. NaN where unknown."""
+
+    observed: Floats
+    expected: Floats
+    low: Floats
+    high: Floats
+
+
+@dataclass(frozen=True, slots=True)
+class Output:
+    scores: Floats
+    """(n,) NaN for a record that is muted, has no reading, or whose stream is warming up."""
+    events: list[Event]
+    anomalies: list[Anomaly]
+    filled: int
+    """Missing values."""
+    shared: int
+    """Records that only the shared stream could score."""
+    evicted: int
+    refits: list[int]
+    """The rows at which a new model took effect."""
+    bands: Bands | None = None
+    peaks: list[tuple[float, float]] = field(default_factory=list)
+    """Each rise of an incident's peak, from 0 for a new one. It is infinite for the kinds that
+    `incidents.min_score` does not filter."""
+
+
+class Work:
+    """A batch on its way. Streams take turns in any order, so each result notes its row."""
+
+    def __init__(self, batch: Batch, origin: Source, bands: bool) -> None:
+        self.batch, self._origin = batch, origin
+        self.scores = np.full(len(batch), np.nan)
+        self.guests = np.zeros(len(batch), bool)
+        """The rows whose key has no model of its own."""
+        self.bands = Bands(*np.full((4, *batch.values.shape), np.nan)) if bands else None
+        self.events: list[tuple[int, Event]] = []
+        self.anomalies: list[tuple[int, Anomaly]] = []
+        self.refits: list[int] = []
+        self.peaks: list[tuple[float, float]] = []
+        self.filled = self.evicted = 0
+
+    def key(self, row: int) -> str:
+        return self.batch.keys[int(self.batch.key_index[row])]
+
+    def source(self, row: int) -> Source:
+        return source_at(self._origin, int(self.batch.offsets[row]))
+
+    def output(self) -> Output:
+        events = sorted(self.events, key=lambda pair: (pair[0], pair[1].key))
+        return Output(
+            self.scores,
+            [event for _, event in events],
+            [anomaly for _, anomaly in sorted(self.anomalies, key=lambda pair: pair[0])],
+            self.filled,
+            int(np.count_nonzero(self.guests & ~np.isnan(self.scores))),
+            self.evicted,
+            sorted(self.refits),
+            self.bands,
+            self.peaks,
+        )
+
+
+class Place(NamedTuple):
+    """The record at which something happens."""
+
+    work: Work
+    row: int
+
+    @property
+    def time(self) -> float:
+        return float(self.work.batch.times[self.row])

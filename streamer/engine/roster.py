@@ -1,0 +1,220 @@
+"""When each key was last heard, and so which keys have fallen silent or idle.
+
+Time here is the partition's own. It runs only as fast as the keys that are heard let it. So a
+lagging consumer, an outage, and one key's backlog or wrong clock make no other key silent.
+"""
+
+import math
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from streamer.engine.stack import grown
+from streamer.model.arrays import Floats, Ints, Mask, Records, medians
+from streamer.settings.detection import DetectionSettings
+from streamer.stream.constants import (
+    GAP_HALF_LIFE,
+    LEAST_SILENCE,
+    SETTLED_AFTER,
+    SILENT_GAPS,
+    SILENT_STEPS,
+)
+
+_LEAST_RECORDS, _ENOUGH_RECORDS, _MOST_RECORDS = 16, 256, 4096
+"""Between two sweeps there is a record for each key, within the first two bounds..."""
+_SWEEP_SECONDS = 10.0
+"""...and then this much time, unless the third bound comes first."""
+_UNTIMED_IDLE = 1 << 17
+"""Records that stand for `keys.idle_after`, where there are no times."""
+
+HEARD, SILENT, COVERED, GONE = range(4)
+"""A key is silent with an incident of its own, or under that of another, until it is given up."""
+PRESENCE = np.dtype(
+    [
+        ("records", "i8"),  # Up to the last sweep.
+        ("count", "i8"),  # Since then.
+        ("time", "f8"),  # Of the last record.
+        ("first", "f8"),  # That time at the first sweep that heard the key...
+        ("swept", "f8"),  # ...and at the last.
+        ("heard", "f8"),  # `Clock.elapsed` at the last.
+        ("step", "f8"),  # Seconds between records.
+        ("gaps", "f8", (2,)),  # The two longest, in seconds.
+        ("silence", "i1"),
+        ("idle", "?"),
+        ("shared", "?"),
+    ],
+    align=True,
+)
+
+
+class Clock(msgspec.Struct):
+    elapsed: float = 0.0
+    """Seconds that have passed in the partition."""
+    now: float = math.nan
+    """The median time of the keys that the last sweep heard."""
+    mark: float = math.nan
+    """The time of the record that ended the last sweep."""
+    records: int = 0
+    """Since then."""
+    least: int = _LEAST_RECORDS
+    turned_away: int = 0
+    """Records since then whose key found no room."""
+
+
+class Sweep(NamedTuple):
+    """The ids of the streams that something is due for."""
+
+    silent: Ints
+    falling: Ints
+    """Those halfway to being silent."""
+    gone: Ints
+    idle: Ints
+    evicted: Ints
+
+
+class Roster:
+    def __init__(self, settings: DetectionSettings) -> None:
+        self.clock = Clock()
+        self.presence: Records = np.zeros(0, PRESENCE)
+        """By stream id."""
+        self._keys, self._warmup = settings.keys, settings.detector.warmup
+
+    def enter(self, stream: int, shared: bool) -> None:
+        self.presence = grown(self.presence, stream + 1)
+        self.leave(stream)
+        self.presence["shared"][stream] = shared
+
+    def leave(self, stream: int) -> None:
+        self.presence[stream] = np.zeros((), PRESENCE)
+        for name in ("time", "first", "swept", "step"):
+            self.presence[name][stream] = np.nan
+
+    def excuse(self, streams: Ints | int) -> None:
+        """Start the wait for these streams anew."""
+        self.presence["heard"][streams] = self.clock.elapsed
+        self.presence["silence"][streams] = HEARD
+
+    def quiet_for(self, stream: int) -> float:
+        return float(self.clock.elapsed - self.presence["heard"][stream])
+
+    def usual_gap(self, stream: int) -> float:
+        own = self.presence[stream]
+        return float(np.fmax(own["gaps"][1], own["step"]))
+
+    def listen(self, streams: Ints, times: Floats, homeless: Mask) -> tuple[int, Sweep | None]:
+        """Hear records until a sweep finds something to do. Returns how many, and that sweep."""
+        start, clock = 0, self.clock
+        while start < len(streams):
+            earliest = start + max(clock.least - clock.records, 1) - 1
+            latest = start + _MOST_RECORDS - clock.records - 1
+            stop = _first_later(times, earliest, latest, clock.mark) + 1
+            heard, when = streams[start:stop], times[start:stop]
+            np.add.at(self.presence["count"], heard, 1)
+            known = ~np.isnan(when)
+            self.presence["time"][heard[known]] = when[known]
+            clock.records += len(heard)
+            clock.turned_away += int(np.count_nonzero(homeless[start:stop]))
+            if stop > len(streams):
+                break
+            start, clock.mark = stop, float(times[stop - 1])
+            if sweep := self._sweep():
+                return stop, sweep
+        return len(streams), None
+
+    def _sweep(self) -> Sweep | None:
+        clock, presence = self.clock, self.presence
+        heard = np.flatnonzero(presence["count"])
+        before = clock.elapsed
+        self._advance(heard)
+        self._learn_habits(heard, before)
+        known, wanted = presence["records"] > 0, clock.turned_away
+        count = int(np.count_nonzero(known))
+        clock.records, clock.turned_away = 0, 0
+        clock.least = min(max(count, _LEAST_RECORDS), _ENOUGH_RECORDS)
+        return self._judge(known, wanted) if count > len(heard) else None
+
+    def _advance(self, heard: Ints) -> None:
+        """By as much as the keys' clocks have moved, and no more than their records account for."""
+        clock, own = self.clock, self.presence
+        now = -float(medians(-own["time"][heard]))
+        if math.isnan(now):
+            clock.elapsed += self._keys.idle_after * clock.records / _UNTIMED_IDLE
+            return
+        most = float(medians(own["count"][heard] * own["step"][heard]))
+        most = self._keys.idle_after / 4 if math.isnan(most) else most
+        clock.elapsed += 0 if math.isnan(clock.now) else min(max(now - clock.now, 0), most)
+        clock.now = now
+
+    def _learn_habits(self, heard: Ints, before: float) -> None:
+        own = self.presence.take(heard)
+        if (own["silence"] == SILENT).any():  # Those that it covered now answer for themselves.
+            self.excuse(np.flatnonzero(self.presence["silence"] == COVERED))
+        moved = own["time"] - own["swept"]
+        step, seen = own["step"], np.where(moved > 0, moved / own["count"], own["step"])
+        own["step"] = np.where(np.isnan(step), seen, step + (np.minimum(seen, 4 * step) - step) / 4)
+        gap = np.fmax(np.minimum(before - own["heard"], moved), 0)
+        gaps = own["gaps"] * np.exp2((own["heard"] - self.clock.elapsed) / GAP_HALF_LIFE)[:, None]
+        own["gaps"][:, 1] = np.maximum(gaps[:, 1], np.minimum(gaps[:, 0], gap))
+        own["gaps"][:, 0] = np.maximum(gaps[:, 0], gap)
+        own["first"] = np.where(np.isnan(own["first"]), own["time"], own["first"])
+        own["records"] += own["count"]
+        own["swept"], own["heard"] = own["time"], self.clock.elapsed
+        own["count"], own["silence"], own["idle"] = 0, HEARD, False
+        self.presence[heard] = own
+
+    def _judge(self, known: Mask, wanted: int) -> Sweep | None:
+        own, keys = self.presence, self._keys
+        quiet = self.clock.elapsed - own["heard"]
+        mature = own["records"] >= self._warmup
+        limit = np.fmax(SILENT_GAPS * own["gaps"][:, 1], SILENT_STEPS * own["step"])
+        limit = np.where(mature, np.maximum(limit, LEAST_SILENCE), keys.idle_after)
+        overdue = known & ~own["shared"] & (quiet > np.minimum(limit, keys.idle_after))
+        if not overdue.any():
+            return None
+        # It must be overdue by the others' clocks too, or they are only catching up.
+        absence = np.fmin(quiet, self._witnessed(known & ~overdue, known) - own["time"])
+        waiting = (
+            known & mature & ~own["shared"] & (own["silence"] == HEARD) & ~np.isnan(own["time"])
+        )
+        idle = overdue & (absence > np.maximum(limit, keys.idle_after))
+        evicted = overdue & (absence > (keys.forget_after or math.inf))
+        if wanted:
+            # Those with no model go first, then the longest unheard. Streams that tie go together.
+            rank = own["heard"] + mature * (self.clock.elapsed + 1)
+            for last in np.sort(rank[idle])[:wanted][-1:]:
+                evicted |= idle & (rank <= last)
+        found = Sweep(
+            np.flatnonzero(waiting & (absence > limit)),
+            np.flatnonzero(waiting & (absence > limit / 2) & (absence <= limit)),
+            np.flatnonzero((own["silence"] == SILENT) & (absence > limit + SETTLED_AFTER)),
+            np.flatnonzero(idle & ~own["idle"]),
+            np.flatnonzero(evicted),
+        )
+        own["idle"] |= idle
+        return (
+            found
+            if len(found.silent) + len(found.gone) + len(found.idle) + len(found.evicted)
+            else None
+        )
+
+    def _witnessed(self, alive: Mask, known: Mask) -> Floats:
+        """For each stream, the time that two others have reached, or its one companion has."""
+        own = self.presence
+        times = np.concatenate([own["time"][alive], own["time"][alive & own["shared"]]])
+        if np.isnan(times).all():
+            return np.full(len(own), np.nan)
+        if len(times := np.sort(times[~np.isnan(times)])) > 1:
+            return np.full(len(own), times[-2])
+        pair = np.count_nonzero(known & (own["silence"] == HEARD)) <= 2
+        together = np.nanmin(own["first"][alive]) <= own["time"] + self._keys.idle_after
+        return np.where(pair & together, times[0], -np.inf)
+
+
+def _first_later(times: Floats, earliest: int, latest: int, mark: float) -> int:
+    """The first index from `earliest` on whose time is far enough from `mark`, or else `latest`."""
+    if earliest >= len(times) or abs(times[earliest] - mark) >= _SWEEP_SECONDS:
+        return earliest
+    part = times[earliest:latest]
+    far = ~np.isnan(part) if math.isnan(mark) else np.abs(part - mark) >= _SWEEP_SECONDS
+    return earliest + int(far.argmax()) if far.any() else latest

@@ -1,0 +1,125 @@
+"""What a window is made of, before any view is fitted: gaps, ramps, dirt and modes."""
+
+import numpy as np
+
+from streamer.model import rcc
+from streamer.model.arrays import Floats, Ints, Mask, Rows, medians
+from streamer.model.constants import (
+    DIRT_EPISODES,
+    DIRT_SHARE,
+    DIRT_WEIGHT,
+    MODE_GAP,
+    MODE_ROWS,
+    MOST_MODES,
+    RAMP_NOISE,
+    RIDGE,
+    WANDERING,
+)
+from streamer.model.scaling import Scaling
+from streamer.model.view import between_quarters
+
+_DONORS = 256
+"""Rows among which a gap looks for its nearest neighbour."""
+_EPISODE_GAP = 16
+"""Records without a suspect row that part two runs of them."""
+_ENOUGH_ROWS = 1024
+"""For a test of shape. More would only cost time."""
+
+
+def fill_gaps(rows: Rows) -> Rows:
+    """Each gap takes the reading of the most similar row, which keeps spreads and relations.
+
+    Every column must have a reading.
+    """
+    missing = np.isnan(rows.values)
+    if not missing.any():
+        return rows
+    values, trend = rows.values.copy(), rows.trend.copy()
+    offsets = np.nan_to_num(values - medians(values))
+    scaled = np.arcsinh(offsets / (np.abs(offsets).mean(axis=0) + 1e-30))
+    scaled *= missing.mean(axis=0) <= max(0.1, missing.mean(axis=0).min())
+    for column in np.flatnonzero(missing.any(axis=0)).tolist():
+        gaps, donors = np.flatnonzero(missing[:, column]), np.flatnonzero(~missing[:, column])
+        donors = donors[:: -(-len(donors) // _DONORS)]
+        known = np.delete(scaled, column, axis=1)
+        distances = np.square(known[donors]).sum(axis=1) - 2 * known[gaps] @ known[donors].T
+        # Without this, rows that the other features cannot tell apart would share one donor.
+        distances += 1e-3 * ((gaps[:, None] + np.arange(len(donors))) % len(donors)) / len(donors)
+        nearest = donors[distances.argmin(axis=1)]
+        values[gaps, column], trend[gaps, column] = values[nearest, column], trend[nearest, column]
+    return Rows(values, trend, rows.positions, rows.times)
+
+
+def find_slopes(values: Floats, clock: Floats) -> Floats:
+    """(d,) the rise a unit of `clock` of each feature that is a steady ramp; 0 for the others."""
+    step = -(-len(values) // _ENOUGH_ROWS)
+    values, clock, slopes = values[::step], clock[::step], np.zeros(values.shape[1])
+    half = len(values) // 2
+    spans = clock[half : 2 * half] - clock[:half]
+    if not (spans > 0).all():
+        return slopes
+    rises = (values[half : 2 * half] - values[:half]) / spans[:, None]
+    steady = np.flatnonzero(np.abs(np.sign(rises).mean(axis=0)) > 0.9)
+    if len(steady):
+        slope = medians(rises[:, steady])
+        left = values[:, steady] - slope * (clock - clock[0])[:, None]
+        line = np.abs(slope) * clock.std()
+        scaling = Scaling.fit(left, 1e-4 * line)
+        _, wander = between_quarters(scaling.apply(left).clip(-3, 3))
+        slopes[steady] = slope * ((scaling.spread < RAMP_NOISE * line) & (wander < 4 * WANDERING))
+    return slopes
+
+
+def find_dirt(values: Floats, width: float) -> Mask:
+    """The faults and sentinels among consecutive rows: brief runs with no correntropy weight.
+
+    The features are weighed one at a time, since a fault in one is diluted among many. Weights
+    start from the bulk's scale: rows that stretched it would otherwise keep theirs.
+    """
+    scaling = Scaling.fit(values).evenly()
+    scaled = scaling.apply(values)
+    dirt = np.zeros(len(values), bool)
+    bulk = np.quantile(np.abs(scaled), 1 - DIRT_SHARE, axis=0)
+    for column in np.flatnonzero(np.abs(scaled).max(axis=0) > 3 * bulk).tolist():
+        rows = scaled[:, column, None]
+        criterion = rcc.Criterion(rows, rows[:0], RIDGE, width=width)
+        point, _ = rcc.solve(criterion, np.array([[bulk[column] ** 2 / 2 + RIDGE]]))
+        suspect = np.flatnonzero(point.normal_weights < DIRT_WEIGHT)
+        episodes = 1 + np.count_nonzero(np.diff(suspect) > _EPISODE_GAP)
+        if episodes <= DIRT_EPISODES and len(suspect) <= DIRT_SHARE * len(values):
+            dirt[suspect] = True
+    return dirt if dirt.mean() <= 2 * DIRT_SHARE else np.zeros(len(values), bool)
+
+
+def find_modes(values: Floats) -> list[Ints]:
+    """The rows of each mode, the commonest first. A mode is split at its clearest empty gap."""
+    modes: list[Ints] = []
+    waiting: list[Ints] = [np.arange(len(values))]
+    while waiting:
+        rows = waiting.pop(0)
+        full = len(modes) + len(waiting) + 2 > MOST_MODES
+        above = None if full else _split(values[rows])
+        if above is None:
+            modes.append(rows)
+        else:
+            waiting += [rows[~above], rows[above]]
+    return sorted(modes, key=len, reverse=True)
+
+
+def _split(values: Floats) -> Mask | None:
+    """The rows above the clearest gap of any feature. One row in a hundred may lie inside it."""
+    n = len(values)
+    edge, inside = max(MODE_ROWS - 1, n // 100), 1 + n // 100
+    if n <= 2 * edge + inside or not values.shape[1]:
+        return None
+    ordered = np.sort(np.ascontiguousarray(values.T), axis=1)
+    low, high = ordered[:, edge : n - edge - inside], ordered[:, edge + inside : n - edge]
+    edges = low - ordered[:, : low.shape[1]] + ordered[:, 2 * edge + inside :] - high
+    # The steps between the values of a quantised feature, or of a flag, are no gaps.
+    steps = np.diff(ordered, axis=1)
+    resolution = np.where(steps > 0, steps, np.inf).min(axis=1, keepdims=True)
+    clarity = (high - low) / (edges + 4 * resolution)
+    column, at = np.unravel_index(clarity.argmax(), clarity.shape)
+    if clarity[column, at] < MODE_GAP:
+        return None
+    return np.asarray(values[:, column] > (low[column, at] + high[column, at]) / 2)

@@ -1,0 +1,382 @@
+"""The engine's parts as stored in format 2. A change here is a change of format.
+
+Each part is MessagePack, with every struct as an array of its fields. The partition has the parts
+`roster` and `mutes`. A stream's parts are named `KIND/KEY`, or `KIND` alone for the shared stream:
+
+| KIND | holds | is written |
+| --- | --- | --- |
+| live | `LiveV2` | after any record |
+| learner | `StreamV2`, which lists the parts below | after a review, an incident or a command |
+| model | `ModelV2` | once |
+| segment-START, period-N, warmup-N | `SampleV2` | once |
+| day-N | `DayV2`, of a day that is over | once |
+| case-ID | `CaseV2` | when it changes |
+
+A field means what the one in the same place of its live struct does: see `engine.snapshot`. Fields
+of type `bytes` hold packed records, in the layouts at the end of this file.
+"""
+
+from functools import cache
+from typing import Any, Literal, TypeVar
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from streamer.state.envelope import BadState
+
+_T = TypeVar("_T")
+_Array = np.ndarray
+"""Stored as its element type, its shape, its order in memory and its bytes."""
+_ELEMENTS = {name: np.dtype(name) for name in ("<f2", "<f4", "<f8", "<i8")}
+_Names = tuple[str, ...]
+_Kind = Literal["novelty", "drift", "silence"]
+
+
+class _Stored(msgspec.Struct, frozen=True, array_like=True, forbid_unknown_fields=True, gc=False):
+    """No field has a default, so that one which is missing is an error, as is an unknown one."""
+
+
+class ScalingV2(_Stored, frozen=True):
+    centre: _Array
+    spread: _Array
+    knee: _Array
+    tolerance: _Array
+
+
+class ViewV2(_Stored, frozen=True):
+    scaling: ScalingV2
+    mean: _Array
+    scatter: _Array
+    basis: _Array
+    support: _Array
+    weights: _Array
+    gamma: float
+    typical: float
+    unit: float
+    noise: _Array
+
+
+class RarityV2(_Stored, frozen=True):
+    column: int
+    codes: _Array
+    surprise: _Array
+    unseen: float
+
+
+class CalibrationV2(_Stored, frozen=True):
+    typical: float
+    threshold: float
+    elevated: float
+
+
+class ModelV2(_Stored, frozen=True):
+    columns: _Names
+    rarities: list[RarityV2]
+    slopes: _Array
+    since: float
+    modes: list[ViewV2]
+    shares: list[float]
+    reach: _Array
+    phi: _Array
+    time: ViewV2 | None
+    persistence: float
+    calibration: CalibrationV2
+
+
+class RowsV2(_Stored, frozen=True):
+    values: _Array
+    trend: _Array
+    positions: _Array
+    times: _Array
+
+
+class SampleV2(_Stored, frozen=True):
+    names: _Names
+    centre: _Array
+    offsets: _Array
+    lag_unit: _Array
+    lags: _Array
+    positions: _Array
+    times: _Array
+
+
+class StretchV2(_Stored, frozen=True):
+    start: int
+    began: float
+    rows: SampleV2 | None
+
+
+class DepartureV2(_Stored, frozen=True):
+    stretch: StretchV2
+    until: int
+    severity: float
+    reviews: int
+    peak: float
+    seconds: float
+    alerted: bool
+
+
+class RequestV2(_Stored, frozen=True):
+    immediate: bool
+    drift: bool
+
+
+class LearnerV2(_Stored, frozen=True):
+    model: bool
+    """Whether it has the part `model`."""
+    version: int
+    fitted_at: int
+    fitted_time: float | None
+    fitted_age: float
+    warmup: int
+    """How many parts `warmup-N` it has."""
+    segments: list[int]
+    """The START of each part `segment-START`."""
+    segment: StretchV2
+    departure: DepartureV2 | None
+    after_hot: bool
+    periods: list[float]
+    """The age at each part `period-N`."""
+    period_every: int
+    sealed: int
+    step: float
+    age: float
+    strain: float
+    unfitted_segments: int
+    refit_wanted: bool
+    request: RequestV2 | None
+    settings_mark: str
+    learned_score: float | None
+
+
+class MemoryV2(_Stored, frozen=True):
+    blocks: bytes
+    """`extremes_layout`."""
+    starts: list[int]
+    length: int
+
+
+class DayV2(_Stored, frozen=True):
+    names: _Names
+    centre: _Array
+    unit: _Array
+    ranges: _Array
+    scores: _Array
+
+
+class CalendarV2(_Stored, frozen=True):
+    past: list[int]
+    """The N of each part `day-N`."""
+    open: dict[int, DayV2]
+    today: int
+
+
+class KafkaSourceV2(_Stored, frozen=True, tag="kafka"):
+    topic: str
+    partition: int
+    offset: int
+
+
+class FileSourceV2(_Stored, frozen=True, tag="file"):
+    file: str
+    row: int
+
+
+class ContributionV2(_Stored, frozen=True):
+    name: str
+    observed: float | str
+    expected: float | str | None
+    share: float
+
+
+class TallyV2(_Stored, frozen=True):
+    value: str
+    count: int
+
+
+class EventV2(_Stored, frozen=True):
+    version: int
+    id: str
+    incident: str
+    type: Literal["opened", "updated", "resolved"]
+    kind: _Kind
+    reason: Literal["recovered", "new_normal", "idle"] | None
+    key: str
+    time: str | None
+    score: float
+    records: int
+    model: int
+    source: KafkaSourceV2 | FileSourceV2
+    features: list[ContributionV2]
+    context: dict[str, list[TallyV2]]
+    example: KafkaSourceV2 | FileSourceV2 | None
+
+
+class IncidentV2(_Stored, frozen=True):
+    id: str
+    cause: Literal["novelty", "drift", "silent key", "silent sensor"]
+    key: str
+    start: float
+    first: int
+    last: int
+    last_time: float
+    grown_at: int
+    peak: float
+    records: int
+    features: list[ContributionV2]
+    tallies: dict[str, dict[str, int]]
+    example: int | None
+    latest: EventV2 | None
+    time: float
+
+
+class CaseV2(_Stored, frozen=True):
+    key: str
+    kind: _Kind
+    opened: float
+    resolved: float | None
+    first: int
+    last: int
+    score: float
+    feature: str
+    names: _Names
+    rows: RowsV2 | None
+    verdict: Literal["real", "normal"] | None
+    judged: SampleV2 | None
+    before: SampleV2 | None
+
+
+class FeatureV2(_Stored, frozen=True):
+    name: str
+    kind: Literal["number", "counter", "category", "angle"]
+    log: bool
+    fill: float | None
+    min_deviation: float
+    direction: Literal["up", "down", "both"]
+
+
+class StreamV2(_Stored, frozen=True):
+    features: list[FeatureV2]
+    """In order of name. An angle has two columns, and any other feature one."""
+    learner: LearnerV2
+    memory: MemoryV2 | None
+    limits: bytes
+    """`limits_layout`."""
+    calendar: CalendarV2
+    incidents: list[IncidentV2]
+    cases: list[str]
+    """The ID of each part `case-ID`."""
+    newcomers: dict[str, int]
+    silent: list[str]
+    texts: dict[int, str]
+
+
+class LiveV2(_Stored, frozen=True):
+    seen: int
+    reviewed: int
+    review_at: int
+    thinning: int
+    carried: int
+    score: float
+    time: float
+    state: bytes
+    """`state_layout`."""
+    kept: bytes
+    """`row_layout`."""
+
+
+class ClockV2(_Stored, frozen=True):
+    elapsed: float
+    now: float
+    mark: float
+    records: int
+    least: int
+    turned_away: int
+
+
+class RosterV2(_Stored, frozen=True):
+    clock: ClockV2
+    keys: list[str | None]
+    """Of all streams. That of the shared one is None."""
+    presence: bytes
+    """`PRESENCE`, for each of `keys`."""
+
+
+MutesV2 = list[tuple[str, float, float]]
+"""Pattern, start and end."""
+
+PRESENCE = np.dtype(
+    [
+        *((name, "<i8") for name in ("records", "count")),
+        *((name, "<f8") for name in ("time", "first", "swept", "heard", "step")),
+        ("gaps", "<f8", (2,)),
+        ("silence", "i1"),
+        *((name, "?") for name in ("idle", "shared")),
+    ]
+)
+_SIGNALS = 8
+
+
+@cache
+def extremes_layout(d: int) -> np.dtype[Any]:
+    return np.dtype([("signals", "<f8", (2, _SIGNALS, d)), ("score", "<f8")])
+
+
+@cache
+def limits_layout(d: int) -> np.dtype[Any]:
+    signals = [("centre", "<f8", (_SIGNALS, d)), ("scale", "<f8", (2, _SIGNALS, d))]
+    return np.dtype([*signals, ("score_scale", "<f8")])
+
+
+@cache
+def state_layout(d: int) -> np.dtype[Any]:
+    history = ("last", "count", "count_time", "count_before_fall", "repeats", "absent")
+    return np.dtype(
+        [
+            ("history", [(name, "<f8", (d,)) for name in history]),
+            ("extremes", extremes_layout(d)),
+            ("trend", "<f8", (d,)),
+            ("slow", "<f8", (3, d)),
+            ("fast", "<f8", (2, d)),
+            ("centre", "<f8", (d,)),
+            ("recent", "<f8"),
+        ]
+    )
+
+
+@cache
+def row_layout(d: int) -> np.dtype[Any]:
+    vectors = [("values", "<f8", (d,)), ("trend", "<f8", (d,))]
+    numbers = [("time", "<f8"), ("position", "<i8"), ("score", "<f4"), ("strength", "<f4")]
+    return np.dtype([*vectors, *numbers, ("alerted", "?")])
+
+
+def part_name(kind: str, key: str | None) -> str:
+    return kind if key is None else f"{kind}/{key}"
+
+
+def encode(part: object) -> bytes:
+    return msgspec.msgpack.encode(part, enc_hook=_pack)
+
+
+def decode(name: str, data: bytes, schema: type[_T]) -> _T:
+    try:
+        return msgspec.msgpack.decode(data, type=schema, dec_hook=_unpack)
+    except msgspec.DecodeError as error:
+        raise BadState(f"its part {name!r} is not in format 2: {error}") from error
+
+
+def _pack(array: NDArray[Any] | np.generic) -> object:
+    """The order is kept because a matrix product's rounding depends on it."""
+    if isinstance(array, np.generic):
+        return array.item()
+    order: Literal["C", "F"] = "F" if np.isfortran(array) else "C"
+    return _ELEMENTS[array.dtype.str].str, array.shape, order, array.tobytes(order)
+
+
+def _unpack(_: type, packed: Any) -> NDArray[Any]:
+    element, shape, order, data = packed
+    if element not in _ELEMENTS:
+        raise ValueError(f"unknown element type {element!r}")
+    return np.frombuffer(data, _ELEMENTS[element]).reshape(shape, order=order).copy(order)

@@ -1,0 +1,135 @@
+"""The constants of learning and of incidents. They are the same for all data, and are not settings.
+
+Durations are seconds of event time. `streamer.model.constants` has those of the model itself.
+"""
+
+HOUR, DAY = 3600.0, 86400.0
+UNTIMED_STEP = 60.0
+"""Where a rule needs a duration and records have no times, each is taken for this many seconds."""
+MOST_FEATURES = 4096
+"""Of one stream. A view of that many takes 130 MB."""
+
+# Reviews: the fixed positions at which a stream admits rows, and asks for or takes up a model
+
+BLOCK = 16
+"""Rows that are admitted or held back together, since the edges of a fault look normal."""
+REVIEW_ROWS = 64
+"""Rows kept from one review to the next: enough to spread a review's cost thinly."""
+MOST_THINNING = 16
+"""A fast stream keeps one row in up to this many, as its window could hold no more of them."""
+LONGEST_REVIEW = HOUR / 2
+"""Thinning never puts reviews further apart than this, so that limits stay up to date."""
+SLOW_STEP = 600.0
+"""A stream with this long between records is reviewed at every block, or it would wait for days."""
+
+# The window
+
+SEGMENTS = 16
+SEGMENT_ROWS = 256
+"""Together 4,096 rows: enough to see the 99.6th percentile, from which a threshold is drawn."""
+SEGMENT_RECORDS = 1024
+"""A segment ends after this many records and its share of `window.span`, or else after a day."""
+LEAST_SEGMENT_RECORDS = 128
+STRAIN_SHARE, MOST_STRAIN = 0.12, 24.0
+"""A refit comes early once the elevated rows over this share add up to so many. 5% are usual."""
+STALE_SEGMENTS, STALE_AFTER = 4, DAY / 2
+"""A model that still fits is kept for this many segments, or this long, whichever ends first."""
+HISTORY_ROWS, FAULT_ROWS = 16384, 256
+"""The most that a stream takes of `detector.history`, from its end, and of `detector.faults`."""
+MOST_TEXTS = 256
+"""Of category values, kept to name the usual one."""
+LEAST_READINGS = 16
+"""Of a feature in the window, before it is watched."""
+
+# Departures: runs of held-back rows
+
+DEPARTURE_CALM = 64
+"""Admitted records that end a departure."""
+SUBSIDED = 4.0
+"""A departure whose scores fall by this factor is over: what remains is a new one."""
+ADOPT_AFTER, LEAST_ADOPTED = DAY / 2, 16
+"""A slow stream adopts a departure after this long and this many records; up to three times as
+late if it is far out, and so more likely a fault."""
+HABIT = HOUR / 2
+"""A departure that lasts this long without an incident is a way of running, and is learned."""
+
+# The calendar
+
+SLOT = HOUR / 2
+"""Its resolution. Finer slots would hold too few records, at five minutes a record."""
+CALENDAR_DAYS = 28
+"""Four of each weekday, so that their median outvotes one fault."""
+LEAST_DAYS = 3
+CYCLE_ERROR = 1.1
+"""A feature has a cycle if it differs from the day before by less than this many times what it
+varies within a day. Noise gives 1.4, and a random walk more."""
+WEEKLY_GAIN = 0.8
+"""A feature follows the week if the week before is this much nearer than the day before."""
+JOB_MARGIN = 2.0
+"""A job may score this many times what it did last time."""
+LONGEST_JOB = 6 * HOUR
+"""What lasts longer is a change of state, and does not excuse the same hours of later days."""
+
+# Limits: the long memory of extremes
+
+MOST_BLOCKS = 32
+"""When there are this many block maxima, pairs are joined, until a block is LONGEST_BLOCK long."""
+LONGEST_BLOCK, LONGEST_UNTIMED_BLOCK = DAY, 8192
+"""In seconds, or in records without times. The memory then reaches back one to two months."""
+LEAST_BLOCKS = 4
+"""With fewer, a signal has no limit yet."""
+FAST_WEIGHT, SLOW_WEIGHT = 0.5, 0.07
+"""A new record's weight in the averages of about 3 and about 28 records."""
+MARGIN_FOR_FEATURES = 0.2
+"""Added to a margin for each e-fold of features, as each is a further chance to pass a limit."""
+MARGIN_FOR_YOUTH = 0.12
+"""The same for each e-fold by which a stream is younger than a week: it has shown little yet."""
+HOLD = 0.8
+"""The share of the score's or the calendar's limit above which an open incident stays open."""
+MOST_USUAL_REPEATS, STUCK_RECORDS = 8, 32
+"""A feature that never repeats a value more often is stuck after four times as many and 32 more."""
+PEER_CAUTION = 1.5
+"""A key in its warm-up must pass its peers' limits by this factor, as it may simply differ."""
+
+# Incidents
+
+CALM_RECORDS, MOST_CALM_RECORDS = 48, 600
+"""Ordinary records that end an incident: a quarter of its length, within these bounds..."""
+CALM, LEAST_CALM_RECORDS = HOUR, 3
+"""...or, on a slow stream, this long and at least this many."""
+WORSE, LONGER = 2.0, 10
+"""An update is sent when the peak, or the number of records, has grown by its factor."""
+RECENT_INCIDENTS = 16
+"""Of a stream, that can still be given a verdict."""
+GUEST_INCIDENTS, OPEN_GUEST_INCIDENTS = 1024, 256
+"""Of the shared stream: those that are remembered, and those open at once. More join the newest."""
+GUEST_CALM = HOUR / 4
+"""The least calm that ends a guest's incident, since the records between are those of others."""
+JUDGED_INCIDENTS = 8
+"""Kept for each verdict; the oldest makes way."""
+INCIDENT_ROWS = 32
+"""Kept of each incident, for a verdict to act on."""
+UNDO_ROWS = 512
+"""Of the window, kept with an incident that is adopted, so that a verdict can take that back."""
+CONTEXT_VALUES, TALLIED_VALUES = 5, 64
+"""Values of a context field that an event shows, and that are counted to find those."""
+
+# Drift and silence
+
+PERIODS, PERIOD_ROWS = 16, 64
+"""Samples of single segments, spread over a stream's life. The older half is drift's reference."""
+LEAST_PERIODS = 4
+DRIFT_WORSE = 1.5
+"""A drift is updated each time it has grown by this factor."""
+DRIFT_HOLD, DRIFT_CALM = 0.5, 2 * DAY
+"""Below this share of its limit for this long, a drift has recovered. A rest day is too short."""
+SETTLED_AFTER = 7 * DAY
+"""A drift that has not grown, or a silence that has lasted, for this long is how things now are."""
+SILENT_GAPS, SILENT_STEPS, LEAST_SILENCE = 2.0, 12, 60.0
+"""A key is silent after twice its longest usual gap, 12 usual steps, and at least a minute."""
+SILENT_RECORDS = 32
+"""A sensor is silent after three times its longest usual gap, and at least this many records."""
+GAP_HALF_LIFE = 56 * DAY
+"""Long enough that a key's weekends stay usual, while one outage fades within months."""
+SILENT_TOGETHER = 5
+"""This many keys that stop together have one cause, and share one incident."""

@@ -1,0 +1,220 @@
+"""What opens an incident: a few signals of each feature, and the score, held against limits.
+
+A limit comes of a long memory of the signal's highest and lowest value in each block of time. So it
+follows the stream's rate, its autocorrelation and its habitual bursts, with no model of any.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, Self
+
+import msgspec
+import numpy as np
+
+from streamer.model.arrays import Column, Floats, Ints, Mask, Records, select
+from streamer.stream import constants as c
+
+LEVEL, MEAN, JUMP, CALENDAR, CALENDAR_JUMP, RESIDUAL, REPEATS, ABSENT = range(8)
+"""A feature's value; its slow average; its fast average less its slow one, within its mode; how far
+it is outside the range of its hour; a jump away from the middle of that range; how far it is from
+what the other features imply, in deviations; the readings since it last changed; and the records
+since its last reading."""
+SIGNALS = 8
+SEQUENTIAL = [MEAN, JUMP, CALENDAR, CALENDAR_JUMP, REPEATS, ABSENT]
+"""Those that mean something only for the consecutive records of one key."""
+
+_NEVER = 1e6
+# A limit is the lowest of three heights, each with its margin: those of the highest block, of the
+# second highest, and of a typical one. So a new extreme needs little margin, a fault does not
+# raise the limit for its own return, and a far-out one opens an incident however often it returns.
+# The last column is the least height, in deviations or as a score.
+_RULES = np.array(
+    [
+        [0.1, 0.6, _NEVER, 0.3],  # LEVEL
+        [0.25, 1.2, _NEVER, 1.0],  # MEAN
+        [0.25, 1.2, _NEVER, 0.5],  # JUMP
+        [0.1, 0.6, _NEVER, 1.0],  # CALENDAR
+        [1.0, 1.2, 2.0, 1.0],  # CALENDAR_JUMP
+        [0.25, 0.6, _NEVER, 6.0],  # RESIDUAL
+    ]
+)
+_SCORE_RULE = np.array([0.6, 0.6, 4.0, 1.5])
+
+
+@cache
+def extremes_layout(d: int) -> np.dtype[Any]:
+    """The highest of each signal, of its negative, and of the score. NaN for none."""
+    return np.dtype([("signals", "f8", (2, SIGNALS, d)), ("score", "f8")])
+
+
+def no_extremes(d: int, count: int) -> Records:
+    layout = extremes_layout(d)
+    return np.full(count * layout.itemsize // 8, np.nan).view(layout)
+
+
+@cache
+def limits_layout(d: int) -> np.dtype[Any]:
+    """A signal passes its limit where (signal - centre) times `scale`, of its side, exceeds 1."""
+    signals = [("centre", "f8", (SIGNALS, d)), ("scale", "f8", (2, SIGNALS, d))]
+    return np.dtype([*signals, ("score_scale", "f8")])
+
+
+def extremes_of(signals: Floats, scores: Floats) -> Records:
+    """(k,) from signals (k, t, SIGNALS, d) and scores (k, t)."""
+    found = np.empty(len(signals), extremes_layout(signals.shape[-1]))
+    found["signals"][:, 0] = np.fmax.reduce(signals, axis=1)
+    found["signals"][:, 1] = -np.fmin.reduce(signals, axis=1)
+    found["score"] = np.fmax.reduce(scores, axis=1)
+    return found
+
+
+def widen(extremes: Records, other: Records) -> None:
+    """Raise `extremes` to `other`, where that is higher."""
+    for name in ("signals", "score"):
+        np.fmax(extremes[name], other[name], out=extremes[name])
+
+
+def only(extremes: Records, signals: list[int]) -> Records:
+    """`extremes` with the score and all other signals blank."""
+    kept = no_extremes(extremes["signals"].shape[-1], len(extremes))
+    kept["signals"][:, :, signals] = extremes["signals"][:, :, signals]
+    return kept
+
+
+def passes_limits(limits: Records, extremes: Records) -> Mask:
+    """(k,) whether any signal has passed its limit."""
+    centres = limits["centre"][:, None] * np.array([1, -1])[:, None, None]
+    passed = ((extremes["signals"] - centres) * limits["scale"] > 1).reshape(len(limits), -1)
+    return np.asarray(passed.any(axis=1) | (extremes["score"] * limits["score_scale"] > 1))
+
+
+def excess(limits: Records, signals: Floats) -> Floats:
+    """One stream's signals (t, SIGNALS, d) as multiples of their limits; 0 where there is none."""
+    heights, scale = signals - limits["centre"], limits["scale"]
+    return np.asarray(np.fmax(np.fmax(heights * scale[0], -heights * scale[1]), 0))
+
+
+def evidence(limits: Records, excesses: Floats, scores: Floats) -> tuple[Floats, Floats]:
+    """(t,) each: above 1, a record opens an incident, and keeps an open one open."""
+    of_score, by_signal = scores * limits["score_scale"], excesses[:, :ABSENT].max(axis=2)
+    opens = np.maximum(of_score, by_signal.max(axis=1))
+    lasting = np.maximum(np.minimum(of_score, scores * c.HOLD), by_signal[:, CALENDAR])
+    return opens, np.maximum(opens, lasting / c.HOLD)
+
+
+class Memory(msgspec.Struct):
+    """The extremes of successive blocks of a stream. The last block is still open."""
+
+    blocks: Records
+    starts: list[int]
+    """The position of each block's first record."""
+    length: int
+    """Records in a block."""
+
+    @classmethod
+    def of(cls, signals: Floats, scores: Floats, positions: Ints) -> Self:
+        """From the signals (n, SIGNALS, d) and scores (n,) of a warm-up."""
+        n = len(positions)
+        rows = max(min(c.REVIEW_ROWS, n // c.LEAST_BLOCKS), -(-n // (c.MOST_BLOCKS * 3 // 4)))
+        parts = [slice(start, start + rows) for start in range(0, n, rows)]
+        blocks = [extremes_of(signals[None, part], scores[None, part]) for part in parts]
+        length = max(rows * (int(positions[-1] - positions[0]) + 1) // n, c.REVIEW_ROWS)
+        return cls(np.concatenate(blocks), positions[::rows].tolist(), length)
+
+    def add(self, extremes: Records, position: int, step: float) -> None:
+        """Take the extremes (1,) up to `position`. `step` is the seconds between records."""
+        widen(self.blocks[-1:], extremes)
+        if position - self.starts[-1] >= self.length:
+            self._open_block(position, step)
+
+    def make_habit(self, extremes: Records, position: int, step: float) -> None:
+        """Let `extremes` count as seen twice."""
+        for _ in range(2):
+            widen(self.blocks[-1:], extremes)
+            self._open_block(position, step)
+
+    def between(self, first: int, last: int) -> Records:
+        """(1,) the extremes of the blocks that hold the positions from `first` to `last`."""
+        found = no_extremes(self.blocks["signals"].shape[-1], 1)
+        for index in np.flatnonzero(self._holding(first, last)).tolist():
+            widen(found, self.blocks[index : index + 1])
+        return found
+
+    def forget(self, first: int, last: int) -> None:
+        """Blank those blocks."""
+        hit = self._holding(first, last)
+        self.blocks["score"][hit] = self.blocks["signals"][hit, :, :ABSENT] = np.nan
+
+    def forget_scores(self, least: float) -> None:
+        """The model has learned what scored `least` or more, and will not score it so again."""
+        learned = self.blocks["score"] >= least
+        self.blocks["score"][learned] = self.blocks["signals"][learned, :, RESIDUAL] = np.nan
+
+    def usual_gaps(self) -> Floats:
+        """(d,) the most records that there usually are from one reading to the next."""
+        return np.asarray(np.nan_to_num(_tops(self.blocks["signals"][:, 0, ABSENT])[1]) + 1)
+
+    def select(self, index: Ints) -> None:
+        """Keep the columns at `index`, where -1 is a new one."""
+        blocks = no_extremes(len(index), len(self.blocks))
+        blocks["signals"] = select(self.blocks["signals"], index)
+        blocks["score"] = self.blocks["score"]
+        self.blocks = blocks
+
+    def limits(
+        self, columns: Sequence[Column], spreads: Floats, records: int, step: float
+    ) -> Records:
+        """`spreads` (d,) are the columns' deviations, and NaN for those that are not watched."""
+        limits = np.zeros((), limits_layout(len(columns)))
+        weeks = step * records / (7 * c.DAY) if step > 0 else 1
+        youth = c.MARGIN_FOR_YOUTH * max(-math.log(weeks), 0)
+        margin = youth + c.MARGIN_FOR_FEATURES * math.log(max(np.isfinite(spreads).sum(), 1))
+        tops = _tops(self.blocks["signals"])
+        centre = (tops[2, 0] - tops[2, 1]) / 2
+        centre[JUMP:] = 0
+        heights = (tops - np.array([centre, -centre]))[:, :, :REPEATS]
+        height = (heights * (1 + margin + _RULES.T[:3, None, :, None])).min(axis=0)
+        unit = np.array([spreads] * RESIDUAL + [1 + margin / 4 + 0 * spreads])
+        height = np.maximum(height, _RULES[:, 3:] * unit)
+        if any(column.min_deviation for column in columns):
+            least = np.array([column.min_deviation for column in columns])
+            logs = np.array([column.log for column in columns])
+            least[logs] = np.log1p(least[logs] * np.exp(-np.abs(centre[LEVEL, logs])))
+            height[:, :RESIDUAL] = np.maximum(height[:, :RESIDUAL], least)
+            height[:, RESIDUAL, least > 0] = np.nan
+        scale = limits["scale"]
+        scale[:, :REPEATS] = 1 / np.where(height > 0, height, np.nan)
+        directions = np.array([column.direction for column in columns])
+        scale[0, :REPEATS, directions < 0] = scale[1, :REPEATS, directions > 0] = 0
+        repeats, absent = tops[1, 0, REPEATS:] + 0 * spreads
+        scale[0, REPEATS] = (repeats <= c.MOST_USUAL_REPEATS) / (4 * repeats + c.STUCK_RECORDS)
+        least_gap = max(c.SILENT_RECORDS, c.LEAST_SILENCE / step if step > 0 else 0)
+        scale[0, ABSENT] = 1 / np.maximum(3 * absent, least_gap)
+        scale[np.isnan(scale)], limits["centre"] = 0, np.nan_to_num(centre)
+        of_score = (_tops(self.blocks["score"]) * (1 + _SCORE_RULE[:3])).min()
+        limits["score_scale"] = 1 / (np.fmax(of_score, _SCORE_RULE[3]) * (1 + youth))
+        return limits
+
+    def _holding(self, first: int, last: int) -> Mask:
+        ends = np.array([*self.starts[1:], math.inf])
+        return np.asarray((np.array(self.starts) <= last) & (ends >= first))
+
+    def _open_block(self, position: int, step: float) -> None:
+        if len(self.blocks) >= c.MOST_BLOCKS:
+            longest = c.LONGEST_BLOCK / step if step > 0 else c.LONGEST_UNTIMED_BLOCK
+            if self.length >= longest:
+                self.blocks, self.starts = self.blocks[1:], self.starts[1:]
+            else:
+                widen(self.blocks[::2], self.blocks[1::2])
+                self.blocks, self.starts = self.blocks[::2], self.starts[::2]
+                self.length *= 2
+        blank = no_extremes(self.blocks["signals"].shape[-1], 1)
+        self.blocks, self.starts = np.concatenate([self.blocks, blank]), [*self.starts, position]
+
+
+def _tops(blocks: Floats) -> Floats:
+    """The highest, second highest and a typical one along axis 0; NaN with too few blocks."""
+    ordered, count = -np.sort(-blocks, axis=0), np.isfinite(blocks).sum(axis=0)
+    typical = np.take_along_axis(ordered, np.asarray(count * 2 // 5)[None], axis=0)[0]
+    return np.where(count >= c.LEAST_BLOCKS, [ordered[0], ordered[1], typical], np.nan)

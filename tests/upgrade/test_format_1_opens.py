@@ -1,0 +1,135 @@
+"""What the last release stored opens whole, and goes on as that release would have."""
+
+import pickle
+from functools import cache
+
+import msgspec
+import numpy as np
+import pytest
+
+from streamer.decode import Decoder
+from streamer.events import Feedback, KafkaSource
+from streamer.pipeline import Pipeline
+from streamer.records import Messages
+from streamer.settings.load import load_settings
+from streamer.state import Store
+from streamer.state.migrations import from_format_1
+from tests.upgrade.fixtures import FOLDER, unpacked
+
+SEQUEL, STORED = unpacked("topic-sequel"), Store(unpacked("topic")).read()
+KEYS = np.array([row[SEQUEL["fields"].index("unit")] for row in SEQUEL["rows"]])
+ORIGIN = KafkaSource("units", 0, 0)
+
+
+def restored(parts=None):
+    settings = load_settings(None, SEQUEL["settings"], {}, {})
+    decoder = Decoder(settings, STORED.features)
+    pipeline = Pipeline(settings, ORIGIN, decoder=decoder)
+    pipeline.load(parts or from_format_1(STORED.parts, STORED.features, ORIGIN))
+    return decoder, pipeline
+
+
+def go_on(decoder, pipeline):
+    records = [dict(zip(SEQUEL["fields"], row, strict=True)) for row in SEQUEL["rows"]]
+    values, offsets = list(map(msgspec.json.encode, records)), np.arange(len(records))
+    messages = Messages(
+        values, [None] * len(values), STORED.head.offset + offsets, -1 + 0 * offsets
+    )
+    outputs = [scored.output for scored in pipeline.process(decoder.decode(messages)).scored]
+    events = msgspec.to_builtins([event for output in outputs for event in output.events])
+    return np.concatenate([output.scores for output in outputs]), events
+
+
+@cache
+def sequel():
+    return go_on(*restored())
+
+
+def of_type(events, kind):
+    return {event["key"]: event for event in events if event["type"] == kind}
+
+
+def test_each_key_keeps_its_records_verdicts_and_open_incident():
+    statuses = {(one.key, one.shared): one for one in restored()[1].engine.status()}
+    assert len(statuses) == len(SEQUEL["status"])
+    for old in SEQUEL["status"]:
+        new = statuses[old["key"], old["shared"]]
+        for field in ("records", "feedback_real", "feedback_normal"):
+            assert getattr(new, field) == old[field]
+        assert new.state == old["state"] or old["key"] == "first-fit"
+        events = msgspec.to_builtins([event for event, _ in new.incidents])
+        assert events == ([old["incident"] | {"kind": "novelty"}] if old["incident"] else [])
+
+
+def test_no_key_warms_up_again():
+    assert (np.isnan(sequel()[0]) == np.isnan(SEQUEL["scores"])).all()
+
+
+def test_healthy_records_stay_normal():
+    healthy = np.array(SEQUEL["scores"]) < 1
+    assert np.mean(sequel()[0][healthy & (KEYS != "shifted")] > 1) < 0.01
+
+
+def test_the_same_faults_open_incidents_and_the_one_marked_normal_does_not():
+    opened = [event for event in sequel()[1] if event["type"] == "opened"]
+    expected = of_type(SEQUEL["events"], "opened")
+    assert sorted(event["key"] for event in opened) == sorted(expected)
+    for event in opened:
+        old = expected[event["key"]]
+        assert event["features"][0]["name"] == old["features"][0]["name"]
+        assert abs(event["source"]["offset"] - old["source"]["offset"]) <= 3 * len(set(KEYS))
+
+
+def test_an_open_incident_resolves_under_its_id_and_a_real_fault_stays_open():
+    resolved, earlier = (
+        of_type(sequel()[1], "resolved"),
+        of_type(SEQUEL["earlier_events"], "opened"),
+    )
+    assert resolved["faulty"]["incident"] == earlier["faulty"]["incident"]
+    assert resolved["faulty"]["reason"] == "recovered"
+    assert "confirmed" not in resolved
+
+
+def test_an_earlier_incident_can_still_be_given_a_verdict():
+    engine = restored()[1].engine
+    for event in of_type(SEQUEL["earlier_events"], "opened").values():
+        assert engine.feedback(Feedback(event["incident"], "real"))
+
+
+def test_migrated_state_can_be_stored_before_any_record():
+    pipeline = restored()[1]
+    parts = from_format_1(STORED.parts, STORED.features, ORIGIN) | pipeline.dump()
+    scores, events = go_on(*restored({name: part for name, part in parts.items() if part}))
+    assert np.array_equal(scores, sequel()[0], equal_nan=True)
+    assert events == sequel()[1]
+
+
+def run_pickle(name):
+    detector, old = (
+        pickle.loads((FOLDER / f"{name}.pickle").read_bytes()),
+        unpacked("pickle-sequel"),
+    )
+    last_events, scores, events = detector.events, [], []
+    for record in old[name]["rows"]:
+        scores.append(detector.score_one(record))
+        detector.learn_one(record)
+        events += detector.events
+    return old[name], last_events, np.array(scores), events
+
+
+@pytest.mark.parametrize("name", ["incident", "warmup"])
+def test_a_pickle_goes_on_with_no_second_warm_up(name):
+    old, _, scores, _ = run_pickle(name)
+    assert (np.isnan(scores) == np.isnan(old["scores"])).all()
+    assert np.mean((scores > 1) == (np.array(old["scores"]) > 1)) > 0.97
+
+
+def test_a_pickle_s_incident_resolves_under_its_id():
+    _, [opened], _, events = run_pickle("incident")
+    assert {event.incident for event in events} == {opened.incident}
+    assert (events[-1].type, events[-1].reason) == ("resolved", "recovered")
+
+
+def test_a_pickle_in_its_warm_up_finds_the_next_fault():
+    old, _, _, events = run_pickle("warmup")
+    assert (events[0].type, events[0].source.row) == ("opened", old["events"][0]["source"]["row"])
