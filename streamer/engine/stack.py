@@ -247,7 +247,7 @@ class Stack:
         times: Floats,
         positions: Ints,
     ) -> Scored:
-        """`fixed` and `state` are copies of those at `slots`. The averages in `state` are updated."""
+        """`fixed` and `state` are copies of those at `slots`. The averages in `state` move on."""
         models, values = fixed["model"], prepared.values
         level = self._level(slots, models, values, times, positions)
         trend = scoring.follow_trend(models, level, state["trend"])

@@ -37,12 +37,12 @@ def records():
 def batches(cuts):
     values, times, keys = records()
     for start, end in pairwise([0, *cuts, RECORDS]):
-        yield batch(values[start:end], start, times[start:end], keys[start:end])
+        yield batch(values[start:end], start, times[start:end], keys[start:end], features=FEATURES)
 
 
 @cache
 def undisturbed():
-    return engine(FEATURES, **SETTINGS).process(next(batches([])))
+    return engine(**SETTINGS).process(next(batches([])))
 
 
 def assert_undisturbed(outputs):
@@ -55,12 +55,12 @@ def assert_undisturbed(outputs):
 @settings(max_examples=8)
 @given(CUTS)
 def test_batch_sizes_change_nothing(cuts):
-    detector = engine(FEATURES, **SETTINGS)
+    detector = engine(**SETTINGS)
     assert_undisturbed([detector.process(part) for part in batches(cuts)])
 
 
 def test_single_records_change_nothing_and_peek_foretells_them():
-    detector, outputs = engine(FEATURES, **SETTINGS), []
+    detector, outputs = engine(**SETTINGS), []
     for part in batches(range(1, RECORDS)):
         foretold = detector.peek(part)
         outputs.append(detector.process(part))
@@ -72,7 +72,7 @@ def test_single_records_change_nothing_and_peek_foretells_them():
 @settings(max_examples=8)
 @given(CUTS, st.randoms(use_true_random=False))
 def test_late_refits_change_nothing(cuts, random):
-    detector, outputs, pending = engine(FEATURES, **SETTINGS), [], []
+    detector, outputs, pending = engine(**SETTINGS), [], []
     for part in batches(cuts):
         detector.push(part)
         while not (output := detector.advance()):
@@ -88,7 +88,7 @@ def test_late_refits_change_nothing(cuts, random):
 def test_restarts_from_stored_changes_change_nothing(cuts):
     stored, outputs = {}, []
     for part in batches(cuts):
-        detector = engine(FEATURES, **SETTINGS)
+        detector = engine(**SETTINGS)
         detector.load(stored)
         outputs.append(detector.process(part))
         stored = {name: data for name, data in (stored | detector.dump()).items() if data}
@@ -99,14 +99,14 @@ def test_restarts_from_stored_changes_change_nothing(cuts):
 def test_a_key_is_scored_as_if_it_were_alone(key):
     values, times, keys = records()
     settings = SETTINGS | {"keys": {"limit": 3}}
-    mixed = Feed(engine(FEATURES, **settings)).send(values, times=times, keys=keys)
+    mixed = Feed(engine(**settings), FEATURES).send(values, times=times, keys=keys)
     own = keys == key
-    alone = Feed(engine(FEATURES, **settings)).send(values[own], times=times[own])
+    alone = Feed(engine(**settings), FEATURES).send(values[own], times=times[own])
     np.testing.assert_array_equal(mixed.scores[own], alone.scores)
 
 
 def test_a_sealed_segment_is_stored_once_and_deleted_when_it_slides_out():
-    feed, values, written, deleted = Feed(engine(4)), noise(20_000), [], []
+    feed, values, written, deleted = Feed(engine()), noise(20_000), [], []
     for part in np.split(values, 40):
         for name, data in feed.send(part).engine.dump().items():
             if name.startswith("segment"):

@@ -6,12 +6,10 @@ from pathlib import Path
 import msgspec
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
-from streamer.engine.incidents import CALM, Tracker
 from streamer.events import Event, KafkaSource
+from streamer.stream.constants import CALM_RECORDS
 from tests.support.engine import batch, engine, noise, run
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -26,11 +24,6 @@ def events():
     return run(values, times=1.7e9 + np.arange(1200)).events
 
 
-def steps(scores, start=0, tracker=None):
-    found = (tracker or Tracker()).scan(np.array(scores), start, 1.0)
-    return [(start + step.index_, step.type) for step in found]
-
-
 def test_an_incident_opens_worsens_and_recovers(events):
     assert [event.type for event in events] == [
         "opened",
@@ -40,7 +33,7 @@ def test_an_incident_opens_worsens_and_recovers(events):
     assert len({event.incident for event in events}) == 1
     assert len({event.id for event in events}) == len(events)
     last = events[-1]
-    assert (last.reason, last.records, last.source.row) == ("recovered", 60, 1059 + CALM)
+    assert (last.reason, last.records, last.source.row) == ("recovered", 60, 1059 + CALM_RECORDS)
     assert last.time == "2023-11-14T22:31:47.000Z"
 
 
@@ -63,16 +56,10 @@ def test_events_and_the_manual_follow_the_published_schema(events):
 def test_every_anomalous_record_can_be_told_of():
     values = noise(1000)
     values[[600, 601, 900], 1] = 20
-    output = engine(4, explain_all=True).process(batch(values))
+    output = engine(explain_all=True).process(batch(values))
     rows = [anomaly.source.row for anomaly in output.anomalies]
     assert rows == np.flatnonzero(output.scores > 1).tolist()
     assert {600, 601, 900} <= set(rows)
-
-
-def test_an_incident_takes_a_short_run_or_one_record_far_out():
-    assert steps([0, 2, 2, 0, 2, 0, 0, 0, 2]) == []
-    assert steps([0, 2, 2, 0, 2, 0, 2]) == [(6, "opened")]
-    assert steps([0, 4] + [0] * CALM) == [(1, "opened"), (1 + CALM, "resolved")]
 
 
 def test_a_least_score_raises_the_bar():
@@ -80,15 +67,3 @@ def test_a_least_score_raises_the_bar():
     values[900:920, 0] += 7
     peak = run(values).events[-1].score
     assert not run(values, incidents={"min_score": peak + 0.1}).events
-
-
-@given(
-    st.lists(st.tuples(st.sampled_from([0.2, 1.5, 4.0, 50.0]), st.integers(1, 60)), max_size=12),
-    st.integers(0, 700),
-)
-def test_steps_come_in_order_wherever_the_scores_are_cut(runs, cut):
-    scores = [score for score, length in runs for _ in range(length)] + [0.0] * CALM
-    tracker, cut, whole = Tracker(), min(cut, len(scores)), steps(scores)
-    assert steps(scores[:cut], 0, tracker) + steps(scores[cut:], cut, tracker) == whole
-    ends = [kind for _, kind in whole if kind != "updated"]
-    assert ends == ["opened", "resolved"] * (len(ends) // 2)

@@ -49,7 +49,7 @@ def test_an_open_incident_marked_real_never_becomes_normal():
 def test_a_verdict_shows_in_the_status_survives_a_restart_and_can_be_changed():
     feed = run(with_burst(0))
     judge(feed, "real")
-    restarted = engine(4)
+    restarted = engine()
     restarted.load(feed.engine.dump())
     feed.engine = restarted
     (status,) = restarted.status()
@@ -67,7 +67,7 @@ def test_an_unknown_incident_is_refused():
 def test_history_takes_the_place_of_the_warm_up():
     values = noise(100, seed=1)
     values[5, 2] = 20
-    feed = Feed(engine(4, Priors(history=batch(noise(600))))).send(values)
+    feed = Feed(engine(Priors(history=batch(noise(600))))).send(values)
     assert not np.isnan(feed.scores).any()
     assert feed.opened_at == [5]
 
@@ -76,7 +76,7 @@ def test_known_faults_score_higher_even_with_gaps_in_their_file():
     faults = noise(64, seed=1) + np.array([4, 0, 0, 0])
     faults[:3, 1] = faults[:, 2] = np.nan
     before, after = (
-        Feed(engine(4, priors)).send(with_burst(0, 3)).scores[-200:-150].mean()
+        Feed(engine(priors)).send(with_burst(0, 3)).scores[-200:-150].mean()
         for priors in (None, Priors(faults=batch(faults)))
     )
     assert after > 1.1 * before

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from streamer.engine.incidents import FAR_OUT
 from streamer.records import Feature
 from tests.support.engine import noise, run
 
@@ -48,7 +47,7 @@ def test_the_rate_follows_the_setting_after_very_few_rows(warmup):
 def test_a_small_step_of_a_flat_feature_is_mild():
     values = np.full((2000, 2), 1000.0)
     values[1500:] = 1000.5
-    assert np.nanmax(run(values).scores) < FAR_OUT
+    assert np.nanmax(run(values).scores) < 3
 
 
 @BOTH

@@ -16,7 +16,7 @@ def test_the_warm_up_has_no_scores_and_all_else_has():
 def test_a_failed_refit_leaves_the_last_model():
     values = noise(4000)
     values[-1, 0] = 30
-    detector = engine(4)
+    detector = engine()
     detector.push(batch(values))
     while not (output := detector.advance()):
         for refit in detector.take_refits():
@@ -66,7 +66,7 @@ def test_an_unseen_category_is_novel_and_named():
 def test_gaps_are_filled_and_counted_and_raise_no_alarm():
     values = noise(2000)
     values[:50, 0] = values[1000:1400, 1] = np.nan
-    output = engine(4).process(batch(values))
+    output = engine().process(batch(values))
     assert output.filled == 450
     assert not np.isnan(output.scores[512:]).any()
     assert not output.events
@@ -81,7 +81,7 @@ def test_fewer_components_still_show_a_broken_tight_direction():
 def test_keys_past_the_limit_share_a_model():
     values = noise(5000)
     values[-1, 0] = 30
-    feed = Feed(engine(4, keys={"limit": 10})).send(values, keys=[f"k{i}" for i in range(5000)])
+    feed = Feed(engine(keys={"limit": 10})).send(values, keys=[f"k{i}" for i in range(5000)])
     assert [status.shared for status in feed.engine.status()] == [False] * 10 + [True]
     assert feed.events[-1].key == "k4999"
 
@@ -89,7 +89,7 @@ def test_keys_past_the_limit_share_a_model():
 def test_a_silent_key_resolves_as_idle_and_is_then_forgotten():
     values, keys = noise(9000), ["quiet"] * 700 + ["busy"] * 8300
     values[690:700, 0] += 30
-    feed = Feed(engine(4, keys={"idle_after": 600, "forget_after": 3000}))
+    feed = Feed(engine(keys={"idle_after": 600, "forget_after": 3000}))
     feed.send(values, times=np.arange(9000.0), keys=keys)
     assert [e.reason for e in feed.of_type("resolved") if e.key == "quiet"] == ["idle"]
     assert [status.key for status in feed.engine.status()] == ["busy"]

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from scipy.linalg import eigh
 
 from streamer.model import rcc
+from streamer.model.constants import Recipe
 from streamer.model.fend import fend
-from streamer.model.recipe import Recipe
 
 
 @st.composite

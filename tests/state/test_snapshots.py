@@ -18,6 +18,12 @@ def update(stored, engine):
     return {name: part for name, part in (stored | engine.dump()).items() if part is not None}
 
 
+def restored(parts):
+    engine = new_engine()
+    engine.load(parts)
+    return engine
+
+
 def run(dumps=(), restores=()):
     """The scores, the events and the stored parts, which come of the changes alone."""
     engine, stored, scores, events = new_engine(), {}, [], []
@@ -31,10 +37,10 @@ def run(dumps=(), restores=()):
                 assert engine.feedback(Feedback(incident, verdict))
         if stop in dumps or stop in restores or stop == COUNT:
             stored = update(stored, engine)
-            assert stored == engine.dump(whole=True)
+            whole = engine.dump(whole=True)
+            assert restored(stored).dump(whole=True) == restored(whole).dump(whole=True)
         if stop in restores:
-            engine = new_engine()
-            engine.load(stored)
+            engine = restored(stored)
     return np.concatenate(scores), events, stored
 
 

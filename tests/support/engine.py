@@ -17,22 +17,20 @@ def noise(n, d=4, autocorrelation=0.0, seed=0):
     return lfilter([np.sqrt(1 - autocorrelation**2)], [1, -autocorrelation], white, axis=0)[200:]
 
 
-def batch(values, start=0, times=None, keys=None, texts=None):
-    n = len(values)
+def batch(values, start=0, times=None, keys=None, texts=None, features=None):
+    """With no `features`, the columns are called f0, f1 and so on."""
+    n, d = np.shape(values)
+    features = tuple(features or (Feature(f"f{i}") for i in range(d)))
     names, index = np.unique([""] * n if keys is None else keys, return_inverse=True)
     times = np.full(n, np.nan) if times is None else np.asarray(times, float)
     offsets = np.arange(start, start + n)
-    return Batch(
-        np.array(values, float), times, offsets, 0 * offsets, index, names.tolist(), texts or {}
-    )
+    columns = np.array(values, float), times, offsets, 0 * offsets, index
+    return Batch(*columns, names.tolist(), texts or {}, features)
 
 
-def engine(features, priors=None, explain_all=False, **settings):
-    """`features` may be their number: they are then called f0, f1 and so on."""
-    if isinstance(features, int):
-        features = [Feature(f"f{i}") for i in range(features)]
+def engine(priors=None, explain_all=False, bands=False, timezone="UTC", **settings):
     origin = FileSource("rows", 0)
-    return Engine(DetectionSettings(**settings), features, origin, priors, explain_all)
+    return Engine(DetectionSettings(**settings), origin, priors, explain_all, bands, timezone)
 
 
 @dataclass
@@ -40,12 +38,15 @@ class Feed:
     """An engine, and all that it has put out."""
 
     engine: Engine
+    features: list | None = None
     scores: np.ndarray = field(default_factory=lambda: np.empty(0))
     events: list = field(default_factory=list)
     refits: list = field(default_factory=list)
 
     def send(self, values, **columns):
-        output = self.engine.process(batch(values, len(self.scores), **columns))
+        output = self.engine.process(
+            batch(values, len(self.scores), features=self.features, **columns)
+        )
         self.refits += [len(self.scores) + row for row in output.refits]
         self.scores = np.append(self.scores, output.scores)
         self.events += output.events
@@ -58,11 +59,14 @@ class Feed:
     def of_type(self, kind):
         return [event for event in self.events if event.type == kind]
 
+    def opened(self, kind):
+        return [event for event in self.of_type("opened") if event.kind == kind]
+
     @property
     def opened_at(self):
         return [event.source.row for event in self.of_type("opened")]
 
 
 def run(values, features=None, times=None, keys=None, texts=None, **settings):
-    feed = Feed(engine(features or np.shape(values)[1], **settings))
+    feed = Feed(engine(**settings), features)
     return feed.send(values, times=times, keys=keys, texts=texts)

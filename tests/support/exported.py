@@ -22,7 +22,7 @@ def event(type="opened", incident="a", **fields):
     return Event(type=type, incident=incident, **usual | fields)
 
 
-def status(key="pump", incident=None, **fields):
+def status(key="pump", incident=None, incident_start=None, **fields):
     usual = {
         "shared": False,
         "state": "incident" if incident else "normal",
@@ -34,9 +34,9 @@ def status(key="pump", incident=None, **fields):
         "score": 0.5,
         "feedback_real": 0,
         "feedback_normal": 0,
-        "incident_start": None,
     }
-    return StreamStatus(key=key, incident=incident, **usual | fields)
+    incidents = ((incident, incident_start),) if incident else ()
+    return StreamStatus(key=key, incidents=incidents, **usual | fields)
 
 
 def warming_up(key):
