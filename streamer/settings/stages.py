@@ -75,6 +75,8 @@ class MeasureSettings(Section):
     """Count the records that have the commonest value, or combination, of these fields."""
     times: str | None = Field(None, min_length=1)
     """A field that multiplies each value of `sum` or `max` if it is above 0: a sampling rate."""
+    per: float = Field(1.0, gt=0, allow_inf_nan=False)
+    """Divides the result: `1e6` makes megabytes of bytes. With `log`, all under 1 is then alike."""
     filter: Conditions = Field(default_factory=dict)
     """Take only the records that pass, as in `input.filter`."""
     exclude: Conditions = Field(default_factory=dict)

@@ -273,6 +273,7 @@ class Gather(Stage):
         times = np.repeat(ends, [len(groups) for _, groups in done])
         closed = [column.total.close(slots) for column in self._columns]
         matrix = np.array([one.values for one in closed[: len(self._features)]]).T.copy()
+        matrix /= [column.measure.per for column in self._columns[: len(self._features)]]
         matrix[np.isinf(matrix)] = np.nan
         readers = [one.context for one in closed if one.context]
         labels = self._labels.close(slots).values if self._labels else None

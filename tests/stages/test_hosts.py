@@ -30,14 +30,14 @@ def test_each_layout_gives_a_hosts_minute_and_no_vector_for_those_that_answer(la
     [vector] = gathered(flows, layout).vectors
     assert (vector.key, vector.time) == (host, START + 60)
     counts = {"flows": 6, "targets": 3, "ports": 4, "repeats": 3, "failed": 3, "logins": 3}
-    sizes = {"bytes_sent": 3180} | ({} if layout == "goflow2" else {"bytes_received": 9080})
+    sizes = {"sent": 0.00318} | ({} if layout == "goflow2" else {"received": 0.00908})
     assert vector.values == counts | sizes
 
 
 def test_goflow2_scales_bytes_by_the_sampling_rate():
     [record] = network.log([Flow(START, "10.0.0.7", "8.8.8.8", 443, sent=1500)], "goflow2")
     result = Staging(preset("goflow2-hosts")).push([record | {"sampling_rate": 1000}]).flush()
-    assert result.values[0]["bytes_sent"] == 1_500_000
+    assert result.values[0]["sent"] == 1.5
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

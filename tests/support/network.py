@@ -81,14 +81,34 @@ def attack(kind, host, start):
     return [Flow(start + i / 50, host, target, 443, "S0") for i in range(2000)]
 
 
-def attacked_office(hours=6, seed=0):
+def attacked_office(hours=6, desks=8, seed=0):
     """The flows, and each attack's. They follow each other in the last two hours, a desk each."""
     first = START + (hours - 2) * HOUR
     attacks = {
-        kind: attack(kind, desk((place + seed) % 8), first + 1230 * place)
+        kind: attack(kind, desk((place + seed) % desks), first + 1230 * place)
         for place, kind in enumerate(ATTACKS)
     }
-    return office(hours, seed=seed) + [flow for own in attacks.values() for flow in own], attacks
+    return office(hours, desks, seed) + [flow for own in attacks.values() for flow in own], attacks
+
+
+def judge(events, attacks):
+    """For each attack, the incidents that name its host and its target's network. Also the opening
+    events of all other incidents."""
+    false, found = [event for event in events if event["type"] == "opened"], {}
+    for name, flows in attacks.items():
+        own = [event for event in false if _tells_of(event, flows)]
+        false, found[name] = [event for event in false if event not in own], len(own)
+    return found, false
+
+
+def _tells_of(event, flows):
+    time, subnet = (
+        datetime.fromisoformat(event["time"]).timestamp(),
+        flows[0].target.rpartition("."),
+    )
+    named = [tally["value"] for tallies in event["context"].values() for tally in tallies]
+    in_time = flows[0].start <= time <= flows[-1].end + 2 * MINUTE
+    return in_time and event["key"] == flows[0].source and any(subnet[0] in one for one in named)
 
 
 def log(flows, layout):
