@@ -43,31 +43,35 @@ class Run:
 class Evidence:
     """(t,) each."""
 
-    opens: Floats
+    jumps: Floats
+    beyond: Floats
     holds: Floats
+    """As `signals.evidence` gives them, and 0 for a job that runs on schedule."""
     strength: Floats
-    """`opens` before jobs were excused, where it is above 1; else 0."""
+    """The higher of the first two where it is above 1, for a job too; else 0."""
     scores: Floats
-    """The model's, or what opens an incident if that is higher."""
+    """The model's, or `beyond` if that is above 1 and higher."""
     absence: Floats
     """(t, d) each column's gap as a multiple of its limit."""
 
 
 def weigh(limits: Records, scored: Scored, line: int) -> Evidence:
     excesses, scores = s.excess(limits, scored.signals[line]), scored.scores[line]
-    opens, holds = s.evidence(limits, excesses, scores)
-    strength = np.where(opens > 1, opens, 0)
+    jumps, beyond, holds = s.evidence(limits, excesses, scores)
+    strength = np.maximum(jumps, beyond)
     if scored.jobs is not None:
-        excused = holds <= c.JOB_MARGIN * scored.jobs[line]
-        opens[excused] = holds[excused] = 0
-    scores = np.where(opens > 1, np.maximum(scores, opens), scores)
-    return Evidence(opens, holds, strength, scores, excesses[:, s.ABSENT])
+        excused = np.maximum(jumps, holds) <= c.JOB_MARGIN * scored.jobs[line]
+        jumps[excused] = beyond[excused] = holds[excused] = 0
+    scores = np.where(beyond > 1, np.maximum(scores, beyond), scores)
+    strength = np.where(strength > 1, strength, 0)
+    return Evidence(jumps, beyond, holds, strength, scores, excesses[:, s.ABSENT])
 
 
 def follow(ledger: Ledger, run: Run, evidence: Evidence) -> Mask:
     """Open, update and resolve incidents. Returns which records were part of one."""
     stream, guest = run.stream, run.stream.key is None
-    hot, alerted = np.flatnonzero(evidence.holds > 1).tolist(), np.zeros(len(run.rows), bool)
+    hot = np.flatnonzero((evidence.holds > 1) | (evidence.jumps > 1)).tolist()
+    alerted = np.zeros(len(run.rows), bool)
     ends: dict[str, int] = {}
     taken: dict[str, list[int]] = {}
 
@@ -82,14 +86,16 @@ def follow(ledger: Ledger, run: Run, evidence: Evidence) -> Mask:
 
     for incident in stream.novelties():
         foresee_end(incident, 0)
-    for index, following in zip(hot, [*hot[1:], np.inf], strict=False):
+    for index in hot:
         resolve_before(index)
         if incident_now := _incident_for(ledger, run, evidence, index):
-            _extend(ledger, run, incident_now, index, float(evidence.scores[index]))
+            score = evidence.scores[index]
+            score = score if incident_now.records else max(score, evidence.jumps[index])
+            _extend(ledger, run, incident_now, index, float(score))
             alerted[index] = True
             taken.setdefault(incident_now.id, []).append(index)
             ends.pop(incident_now.key, None)
-            if guest or following - index > c.LEAST_CALM_RECORDS:
+            if guest or index + 1 == len(alerted) or not evidence.holds[index + 1] > 1:
                 foresee_end(incident_now, index + 1)
     resolve_before(len(run.rows))
     for name, which in taken.items():
@@ -145,14 +151,19 @@ def _incident_for(ledger: Ledger, run: Run, evidence: Evidence, index: int) -> I
     """The open incident that a record keeps open, or the one that it opens."""
     stream, place = run.stream, run.place(index)
     key = run.work.key(place.row)
-    if (incident := stream.incidents.get(("novelty", key))) or evidence.opens[index] <= 1:
-        return incident
+    if incident := stream.incidents.get(("novelty", key)):
+        return incident if evidence.holds[index] > 1 else None
+    position = int(run.positions[index])
+    if evidence.beyond[index] <= 1 and (
+        evidence.jumps[index] <= 1 or stream.cases.novelty_since(position - c.AFTERMATH)
+    ):
+        return None
     if len(stream.incidents) >= c.OPEN_GUEST_INCIDENTS:
         return max(stream.novelties(), key=lambda one: one.first)
     features, score = run.contributions(index), float(evidence.scores[index])
     if stream.key is None and stream.cases.is_habit(key, features[0].name, score):
         return None
-    return ledger.open(stream, "novelty", place, int(run.positions[index]), features)
+    return ledger.open(stream, "novelty", place, position, features)
 
 
 def _extend(ledger: Ledger, run: Run, incident: Incident, index: int, score: float) -> None:

@@ -18,6 +18,9 @@ from streamer.stream.learner import Refit, Refitted, Request, filled
 from streamer.stream.stream import Stream
 from streamer.stream.window import Sample, gather, sample
 
+_RECENT_ROWS = 5
+"""Their median starts an average anew, so that one spike does not."""
+
 
 class Refits:
     def __init__(self, table: Table, policy: Policy, priors: Priors) -> None:
@@ -75,7 +78,7 @@ class Refits:
         learner.take_model(result.fitted.model, table.seen(stream), time)
         table.set_model(stream)
         if old and stream.memory:
-            self._carry_over(stream, old, result.fitted.model)
+            self._carry_over(stream, old, result.fitted.model, request.immediate)
         else:
             self._prime(stream, result.fitted.model, result.fitted.dirt)
             table.schedule(stream)
@@ -127,7 +130,7 @@ class Refits:
         self._table.heads["modes"][stream.id] = 0
         self._table.schedule(stream)
 
-    def _carry_over(self, stream: Stream, old: Model, new: Model) -> None:
+    def _carry_over(self, stream: Stream, old: Model, new: Model, immediate: bool) -> None:
         assert stream.memory
         names, learner, (stack, slot) = (
             stream.layout.names,
@@ -137,7 +140,10 @@ class Refits:
         was, now = (select(np.sign(one.slopes), index_of(names, one.columns)) for one in (old, new))
         fresh = (was != now) & ~np.isnan(now)
         head, last = self._table.heads[stream.id], stack.state["history"]["last"][slot]
-        stack.rebase(slot, last, float(head["time"]), int(head["seen"]) - 1, fresh)
+        moved = immediate or learner.learned_score is not None
+        if moved:
+            last = medians(np.vstack([self._table.kept(stream)["values"][-_RECENT_ROWS:], last]))
+        stack.rebase(slot, last, float(head["time"]), int(head["seen"]) - 1, fresh, moved)
         if (changed := fresh & ~np.isnan(was)).any():  # It has become a ramp, or ceased to be one.
             for extremes in (stream.memory.blocks, stack.state["extremes"][slot : slot + 1]):
                 extremes["signals"][:, :, s.LEVEL : s.JUMP, changed] = np.nan
@@ -177,7 +183,7 @@ class Refits:
         history = stack.state["history"][slot].copy()
         stack.state[slot] = blank_state(d)
         values = np.where(dirt[:, None], np.nan, rows.values)
-        start = medians(values[~dirt][:5])
+        start = medians(values[~dirt][:_RECENT_ROWS])
         stack.rebase(slot, start, rows.times[0], rows.positions[0], np.ones(d, bool))
         slots = np.array([slot])
         state = stack.state.take(slots)

@@ -20,9 +20,6 @@ from streamer.stream.learner import Request, filled, has_history
 from streamer.stream.stream import Stream
 from streamer.stream.window import Sample, extend, gather
 
-_LASTING = [s.LEVEL, s.MEAN, s.CALENDAR, s.REPEATS]
-"""The signals that stay high for as long as a stream stays at a new level."""
-
 
 class Reviews:
     def __init__(self, table: Table, policy: Policy, ledger: Ledger, refits: Refits) -> None:
@@ -141,7 +138,7 @@ class Reviews:
         learner.adopt(seen, stream.layout.names)
         extremes = self._table.take_extremes(stream)
         stream.memory.add(extremes, seen, learner.step)
-        stream.memory.make_habit(s.only(extremes, _LASTING), seen, learner.step)
+        stream.memory.make_habit(s.lasting(extremes), seen, learner.step)
 
     def _is_real(self, stream: Stream, since: int) -> bool:
         """Whether the stream is in a fault that was marked real, or in one like it."""

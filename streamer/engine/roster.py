@@ -22,7 +22,7 @@ from streamer.stream.constants import (
 )
 
 _LEAST_RECORDS, _ENOUGH_RECORDS, _MOST_RECORDS = 16, 256, 4096
-"""Between two sweeps there is a record for each key, within the first two bounds..."""
+"""Between two sweeps there are two records for each key, within the first two bounds..."""
 _SWEEP_SECONDS = 10.0
 """...and then this much time, unless the third bound comes first."""
 _UNTIMED_IDLE = 1 << 17
@@ -131,7 +131,8 @@ class Roster:
         known, wanted = presence["records"] > 0, clock.turned_away
         count = int(np.count_nonzero(known))
         clock.records, clock.turned_away = 0, 0
-        clock.least = min(max(count, _LEAST_RECORDS), _ENOUGH_RECORDS)
+        clock.least = min(max(2 * count, _LEAST_RECORDS), _ENOUGH_RECORDS)
+        clock.least = clock.least if count > 1 else _MOST_RECORDS // 4
         return self._judge(known, wanted) if count > len(heard) else None
 
     def _advance(self, heard: Ints) -> None:

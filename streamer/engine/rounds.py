@@ -222,8 +222,8 @@ class Rounds:
         guests = run.work.guests[run.rows]
         for index in np.flatnonzero(evidence.holds > 1).tolist():
             if run.work.key(run.rows[index]) in self._table.ids:
-                evidence.opens[index] /= c.PEER_CAUTION
-        evidence.opens[~guests] = evidence.holds[~guests] = 0
+                evidence.beyond[index] /= c.PEER_CAUTION
+        evidence.beyond[~guests] = evidence.holds[~guests] = 0
         evidence.scores[~guests] = np.nan
 
     def _learn_texts(self, batch: Batch, ids: Ints, fixed: Records, raw: Floats) -> None:

@@ -16,7 +16,7 @@ from streamer.model.arrays import Floats, Ints, Mask, Records, moving_average
 from streamer.stream import signals as s
 from streamer.stream.calendar import SLOTS, local_slots, week_layout
 from streamer.stream.columns import Prepared, blank_history, history_layout, input_layout
-from streamer.stream.constants import BLOCK, FAST_WEIGHT, REVIEW_ROWS, SLOW_WEIGHT
+from streamer.stream.constants import BLOCK, FAR_OUT, FAST_WEIGHT, REVIEW_ROWS, SLOW_WEIGHT
 
 KEPT_ROWS = BLOCK + REVIEW_ROWS
 """The last block of one review is kept for the next."""
@@ -147,6 +147,17 @@ class Scored:
     """(k, t)."""
 
 
+def _clip_far(averaged: Floats, limits: Records) -> None:
+    """Bring in a value that is far past its limit, or its averages would long outlast it."""
+    heights = averaged[:, :, _LEVEL] - limits["centre"][:, None, s.LEVEL]
+    scale = limits["scale"][:, None, :, s.LEVEL].max(axis=2)
+    if (far := np.abs(heights) * scale > FAR_OUT).any():
+        reach = FAR_OUT / np.where(far, scale, 1)
+        kept = np.copysign(reach, heights) + limits["centre"][:, None, s.LEVEL]
+        apart = (averaged - averaged[:, :, _LEVEL, None]) * (averaged != 0)
+        np.copyto(averaged, (apart + kept[:, :, None]) * (averaged != 0), where=far[:, :, None])
+
+
 class Stack:
     def __init__(self, d: int, timezone: str) -> None:
         self.d, self._timezone = d, timezone
@@ -211,28 +222,27 @@ class Stack:
         """For a stream whose cycles have changed."""
         self.state["slow"][slot, _REMAINDER] = self.state["fast"][slot, _REMAINDER] = 0
 
-    def rebase(self, slot: int, values: Floats, time: float, position: int, fresh: Mask) -> None:
+    def rebase(
+        self, slot: int, values: Floats, time: float, position: int, fresh: Mask, moved: bool = False
+    ) -> None:
         """Carry the averages over to a new model, by a row of `values` (d,) like the last one.
 
-        Those of the `fresh` columns start anew from that row.
+        Those of the `fresh` columns start anew from that row. So do those that are far from it,
+        if what is normal has `moved`: they were clipped near the old level.
         """
         slots, state = np.array([slot]), self.state[slot]
-        models = self.fixed.take(slots)["model"]
-        level = self._level(
-            slots, models, values[None, None], np.array([[time]]), np.array([[position]])
-        )
+        models, row = self.fixed.take(slots)["model"], values[None, None]
+        level = self._level(slots, models, row, np.array([[time]]), np.array([[position]]))
         centre, offsets, reach = level.centre[0, 0], level.offsets[0, 0], models["reach"][0]
         centre = np.where(np.isnan(centre), state["centre"], centre)
         shift, ramp = state["centre"] - centre, models["slopes"][0] != 0
         fast, slow = state["fast"], state["slow"]
-        clipped = np.abs(fast[_OFFSET] - state["trend"]) > reach / 4
-        trend = np.where(clipped, fast[_OFFSET], state["trend"]) + shift
-        state["trend"] = np.where(fresh, offsets, trend).clip(-reach, reach)
-        fast[_OFFSET] = np.where(fresh, offsets, fast[_OFFSET] + shift)
-        slow[_OFFSET] = np.where(fresh, offsets, slow[_OFFSET] + shift)
-        slow[_LEVEL] = np.where(
-            ramp, slow[_OFFSET], np.where(fresh, centre + offsets, slow[_LEVEL])
-        )
+        fresh = fresh | moved & (np.abs(state["trend"] + shift - offsets) > reach / 3)
+        state["trend"] = np.where(fresh, offsets, state["trend"] + shift).clip(-reach, reach)
+        for average in (fast, slow):
+            average[_OFFSET] = np.where(fresh, offsets, average[_OFFSET] + shift)
+        slow[_LEVEL] = np.where(fresh, centre + offsets, slow[_LEVEL])
+        slow[_LEVEL] = np.where(ramp, slow[_OFFSET], slow[_LEVEL])
         state["centre"] = centre
 
     def store(self, slots: Ints, state: Records) -> None:
@@ -270,6 +280,7 @@ class Stack:
             remainders = values - (hours[:, :, 0] + hours[:, :, 1]) / 2
             averaged[:, :, _REMAINDER] = np.where(np.isnan(remainders), 0, remainders)
             signals[:, :, s.CALENDAR] = values - np.clip(values, hours[:, :, 0], hours[:, :, 1])
+        _clip_far(averaged, fixed["limits"])
         slow = moving_average(averaged, state["slow"], SLOW_WEIGHT)
         fast = moving_average(averaged[:, :, :_LEVEL], state["fast"], FAST_WEIGHT)
         state["slow"], state["fast"] = slow[:, -1], fast[:, -1]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
-from scipy.signal import lfilter
+from scipy.linalg import lapack
 
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
@@ -93,7 +93,13 @@ def medians(values: Floats) -> Floats:
 def moving_average(values: Floats, last: Floats, weight: float) -> Floats:
     """Exponential averages along axis 1, going on from `last`: (k, t, ...) to (k, t + 1, ...).
 
-    The first is `last` itself, so entry i is the average of the rows before row i.
+    The first is `last` itself, so entry i is the average of the rows before row i. The recursion
+    is solved as a banded system: `scipy.signal.lfilter` is no faster, and slow to import.
     """
-    before, after = lfilter([0, weight], [1, weight - 1], values, axis=1, zi=last[:, None])
-    return np.concatenate([before, after], axis=1)
+    rows = values.shape[1] + 1
+    terms = np.empty((rows, *last.shape), order="F")
+    terms[0] = last
+    np.multiply(values.swapaxes(0, 1), weight, out=terms[1:])
+    band, columns = np.full((2, rows), weight - 1, order="F"), terms.reshape(rows, -1, order="F")
+    solved, _ = lapack.dtbtrs(band, columns, uplo="L", diag="U", overwrite_b=True)
+    return np.ascontiguousarray(solved.reshape(terms.shape, order="F").swapaxes(0, 1))

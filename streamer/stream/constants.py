@@ -80,10 +80,16 @@ LEAST_BLOCKS = 4
 """With fewer, a signal has no limit yet."""
 FAST_WEIGHT, SLOW_WEIGHT = 0.5, 0.07
 """A new record's weight in the averages of about 3 and about 28 records."""
+FAR_OUT = 1.5
+"""A value enters those averages as at most this many times its limit."""
+AFTERMATH = 48
+"""Records after an incident in which a jump opens none: the slow average is still returning."""
 MARGIN_FOR_FEATURES = 0.2
 """Added to a margin for each e-fold of features, as each is a further chance to pass a limit."""
 MARGIN_FOR_YOUTH = 0.12
 """The same for each e-fold by which a stream is younger than a week: it has shown little yet."""
+MARGIN_FOR_FEW, ENOUGH_RECORDS = 0.3, 1024
+"""Or, if that is more, this for each e-fold by which it has had fewer records than these."""
 HOLD = 0.8
 """The share of the score's or the calendar's limit above which an open incident stays open."""
 MOST_USUAL_REPEATS, STUCK_RECORDS = 8, 32

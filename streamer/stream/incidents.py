@@ -201,6 +201,9 @@ class Cases(msgspec.Struct):
     def count(self, verdict: Verdict) -> int:
         return sum(case.verdict == verdict for case in self.by_id.values())
 
+    def novelty_since(self, position: int) -> bool:
+        return any(one.kind == "novelty" and one.last >= position for one in self.by_id.values())
+
     def real_since(self, position: int) -> bool:
         """Whether a novelty that was marked real is open, or still was at `position`."""
         return any(

@@ -24,6 +24,8 @@ SIGNALS = 8
 SEQUENTIAL = [MEAN, JUMP, CALENDAR, CALENDAR_JUMP, REPEATS, ABSENT]
 """Those that mean something only for the consecutive records of one key."""
 
+_JUMPS, _STATES = [JUMP, CALENDAR_JUMP], [LEVEL, MEAN, CALENDAR, RESIDUAL, REPEATS]
+
 _NEVER = 1e6
 # A limit is the lowest of three heights, each with its margin: those of the highest block, of the
 # second highest, and of a typical one. So a new extreme needs little margin, a fault does not
@@ -75,9 +77,10 @@ def widen(extremes: Records, other: Records) -> None:
         np.fmax(extremes[name], other[name], out=extremes[name])
 
 
-def only(extremes: Records, signals: list[int]) -> Records:
-    """`extremes` with the score and all other signals blank."""
+def lasting(extremes: Records) -> Records:
+    """Only the signals that stay high for as long as a stream stays at a new level."""
     kept = no_extremes(extremes["signals"].shape[-1], len(extremes))
+    signals = [LEVEL, CALENDAR, REPEATS]
     kept["signals"][:, :, signals] = extremes["signals"][:, :, signals]
     return kept
 
@@ -92,15 +95,18 @@ def passes_limits(limits: Records, extremes: Records) -> Mask:
 def excess(limits: Records, signals: Floats) -> Floats:
     """One stream's signals (t, SIGNALS, d) as multiples of their limits; 0 where there is none."""
     heights, scale = signals - limits["centre"], limits["scale"]
+    # A slow average counts only as far as the fast one bears it out, so it ends with the fault.
+    slow, fast = heights[..., MEAN, :], heights[..., MEAN, :] + signals[..., JUMP, :]
+    heights[..., MEAN, :] = np.clip(fast, np.minimum(slow, 0), np.maximum(slow, 0))
     return np.asarray(np.fmax(np.fmax(heights * scale[0], -heights * scale[1]), 0))
 
 
-def evidence(limits: Records, excesses: Floats, scores: Floats) -> tuple[Floats, Floats]:
-    """(t,) each: above 1, a record opens an incident, and keeps an open one open."""
-    of_score, by_signal = scores * limits["score_scale"], excesses[:, :ABSENT].max(axis=2)
-    opens = np.maximum(of_score, by_signal.max(axis=1))
-    lasting = np.maximum(np.minimum(of_score, scores * c.HOLD), by_signal[:, CALENDAR])
-    return opens, np.maximum(opens, lasting / c.HOLD)
+def evidence(limits: Records, excesses: Floats, scores: Floats) -> tuple[Floats, Floats, Floats]:
+    """(t,) each: above 1, a record has jumped; is out of bounds; keeps an open incident open."""
+    of_score, by_signal = scores * limits["score_scale"], excesses.max(axis=2)
+    beyond = np.maximum(of_score, by_signal[:, _STATES].max(axis=1))
+    near = np.maximum(np.minimum(of_score, scores * c.HOLD), by_signal[:, CALENDAR])
+    return by_signal[:, _JUMPS].max(axis=1), beyond, np.maximum(beyond, near / c.HOLD)
 
 
 class Memory(msgspec.Struct):
@@ -129,7 +135,9 @@ class Memory(msgspec.Struct):
             self._open_block(position, step)
 
     def make_habit(self, extremes: Records, position: int, step: float) -> None:
-        """Let `extremes` count as seen twice."""
+        """Let `extremes` count as seen twice. Their slow averages were clipped, so values stand in."""
+        extremes = extremes.copy()
+        extremes["signals"][:, :, MEAN] = extremes["signals"][:, :, LEVEL]
         for _ in range(2):
             widen(self.blocks[-1:], extremes)
             self._open_block(position, step)
@@ -169,6 +177,7 @@ class Memory(msgspec.Struct):
         limits = np.zeros((), limits_layout(len(columns)))
         weeks = step * records / (7 * c.DAY) if step > 0 else 1
         youth = c.MARGIN_FOR_YOUTH * max(-math.log(weeks), 0)
+        youth = max(youth, c.MARGIN_FOR_FEW * math.log(c.ENOUGH_RECORDS / records))
         margin = youth + c.MARGIN_FOR_FEATURES * math.log(max(np.isfinite(spreads).sum(), 1))
         tops = _tops(self.blocks["signals"])
         centre = (tops[2, 0] - tops[2, 1]) / 2
