@@ -134,15 +134,16 @@ class Pipeline:
         self._begin(Decoded(), self._stage.flush(math.inf))
         return self._complete()
 
-    def dump(self) -> dict[str, bytes | None]:
-        """The parts of the state that have changed since the last dump; None for a deleted one."""
+    def dump(self, whole: bool = False) -> dict[str, bytes | None]:
+        """The parts that have changed since the last dump, or all; None for a deleted one."""
         assert self.can_dump
         parts: dict[str, bytes | None] = dict.fromkeys(self._obsolete)
         self._obsolete = []
-        parts |= {self._stage_prefix + name: part for name, part in self._stage.dump().items()}
+        staged = self._stage.dump(whole)
+        parts |= {self._stage_prefix + name: part for name, part in staged.items()}
         if self._decoder:
             parts[_DECODER] = self._decoder.dump()
-        return parts | self.engine.dump()
+        return parts | self.engine.dump(whole)
 
     def load(self, parts: Mapping[str, bytes]) -> None:
         """Go on from stored parts. Those of a stage that is no longer set are deleted."""

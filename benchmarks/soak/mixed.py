@@ -2,6 +2,7 @@
 
 import collections
 import random
+import re
 import signal
 import time
 
@@ -128,7 +129,7 @@ class Site:
             for replica in self._started:
                 # Only one that starts while it cannot reach the broker may end by itself.
                 if replica.process.poll() not in (None, 0, -signal.SIGKILL, -signal.SIGTERM):
-                    unreachable = "cannot reach Kafka" in replica.output[-300:]
+                    unreachable = re.search("cannot (be )?reach", replica.output[-300:])
                     assert unreachable and not replica.logs("started"), replica.output[-5000:]
             for host, replica in list(self.replicas.items()):
                 if replica.process.poll() is not None:

@@ -201,6 +201,8 @@ class Partition:
             ahead = [replace(e, type="resolved") for i, e in published.items() if i not in found]
             self._store.adopt([*ahead, *found.values()])
             return
+        for incident, published_as in renamed.items():
+            self.scorer.pipeline.engine.rename(incident, published_as)
         self._log.warning("open incidents reconciled with what was published", events=len(events))
         self._outbox.add_events(events)
 
@@ -276,7 +278,7 @@ class Partition:
 
     def _checkpoint(self) -> Checkpoint:
         head = self._commands.mark(replace(self._head, offset=self.position))
-        parts = self.scorer.pipeline.dump()
+        parts = self.scorer.pipeline.dump(whole=self._state_is_lost)
         self._state_is_needed = self._state_is_lost = False
         return Checkpoint(head, parts)
 

@@ -74,8 +74,8 @@ class Stage(ABC):
         """The lowest offset that a waiting vector can have; None if nothing waits."""
 
     @abstractmethod
-    def dump(self) -> dict[str, bytes | None]:
-        """The parts of the state that have changed since the last dump; None for a deleted one."""
+    def dump(self, whole: bool = False) -> dict[str, bytes | None]:
+        """The parts that have changed since the last dump, or all; None for a deleted one."""
 
     @abstractmethod
     def load(self, parts: Mapping[str, bytes]) -> None:
@@ -95,7 +95,7 @@ class PassThrough(Stage):
     def oldest_offset(self) -> None:
         return None
 
-    def dump(self) -> dict[str, bytes | None]:
+    def dump(self, whole: bool = False) -> dict[str, bytes | None]:
         return {}
 
     def load(self, parts: Mapping[str, bytes]) -> None:

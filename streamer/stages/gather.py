@@ -142,8 +142,8 @@ class Gather(Stage):
         firsts = (next(iter(groups.values())) for groups in self._spans.values())
         return min((self._places[slot][0] for slot in firsts), default=None)
 
-    def dump(self) -> dict[str, bytes | None]:
-        if not self._changed:
+    def dump(self, whole: bool = False) -> dict[str, bytes | None]:
+        if not (self._changed or whole):
             return {}
         self._changed = False
         slots = [slot for groups in self._spans.values() for slot in groups.values()]

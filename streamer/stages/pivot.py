@@ -173,8 +173,8 @@ class Pivot(Stage):
             offsets += series.vector.place[:1] if series.vector else ()
         return min(offsets, default=None)
 
-    def dump(self) -> dict[str, bytes | None]:
-        if not self._changed:
+    def dump(self, whole: bool = False) -> dict[str, bytes | None]:
+        if not (self._changed or whole):
             return {}
         self._changed = False
         series = list(map(_stored, self._series.values()))

@@ -58,7 +58,9 @@ def test_a_deleted_input_is_named_not_created_and_read_once_it_is_back(broker, s
 def test_deleted_state_and_alerts_topics_come_back_right_and_whole(broker, start, client):
     topic = broker.topic()
     settings = {"kafka.instance_id": "only"}
-    daemon = consumed(broker, start(topic, client, settings), 0, 250)
+    broker.send(topic, list(itertools.islice(readings("resting", 9), 200)))
+    assert consumed(broker, start(topic, client, settings), 0, 200).stop() == 0
+    daemon = consumed(broker, start(topic, client, settings), 200, 250)
 
     broker.delete(daemon.state_topic)
     broker.delete(daemon.alerts_topic)
@@ -71,6 +73,7 @@ def test_deleted_state_and_alerts_topics_come_back_right_and_whole(broker, start
     daemon.kill()
     successor = consumed(broker, start(topic, client, settings), 450, 750)
     assert successor.metric("streamer_records_total", outcome="warming_up") == 0
+    assert "resting" in {stream["key"] for stream in successor.status()["streams"]}
     assert published(broker, daemon) == undisturbed(broker, topic)
 
 
