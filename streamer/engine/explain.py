@@ -53,6 +53,8 @@ def contributions(
     expected = level.centre[k, t % level.centre.shape[1]] + select(offsets, from_model, 0)
     if signal == s.JUMP:
         expected += scored.before[at] - select(offsets, from_model, 0)
+    if stream.peers and signal == s.PEERS:
+        expected = np.where(np.isnan(stream.peers.middle), expected, stream.peers.middle)
     if scored.hours is not None:
         low, high = scored.hours[at]
         noise = select(view.noise * view.scaling.spread, from_model)

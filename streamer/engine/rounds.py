@@ -17,6 +17,7 @@ from streamer.records import Batch, Feature
 from streamer.stream import constants as c
 from streamer.stream import signals as s
 from streamer.stream.columns import Layout, Prepared, layout_of, prepare
+from streamer.stream.peers import Peers
 from streamer.stream.stream import Stream
 from streamer.stream.window import scramble
 
@@ -157,9 +158,13 @@ class Rounds:
         work.filled += int(np.count_nonzero(np.isnan(raw[mine])))
         if fixed["category"].any():
             self._learn_texts(batch, ids, fixed, raw)
-        scored = None
+        scored, standing = None, None
+        if shared and table.one_population:
+            standing = _among_peers(table.streams[ids[0]], batch, rows[0], prepared.values[0])
         if heads["modes"][0]:
             scored = stack.score(slots, fixed, state, prepared, times, positions)
+            if standing is not None:
+                scored.signals[0, :, s.PEERS] = standing
             self._follow(work, ids, heads, rows, positions, scored, state)
             table.heads["score"][ids] = work.scores[rows[:, -1]]
         elif not shared:
@@ -256,6 +261,14 @@ class Rounds:
             values = [observed, *(() if band is None else layout.in_units(band[:, line]))]
             for target, source in zip(work.bands, values, strict=False):
                 target[at] = source[own][:, places >= 0]
+
+
+def _among_peers(stream: Stream, batch: Batch, rows: Ints, values: Floats) -> Floats:
+    """The signal `PEERS` of the shared stream's records. With other features it is learned anew."""
+    if stream.peers is None or stream.peers.names != stream.layout.names:
+        stream.peers = Peers.of(stream.layout.names)
+    keys = [batch.keys[index] for index in batch.key_index[rows].tolist()]
+    return stream.peers.weigh(stream.columns, keys, values, batch.times[rows])
 
 
 def _kept_index(heads: Records, positions: Ints) -> Ints:

@@ -32,6 +32,7 @@ from streamer.stream.calendar import Calendar, Day
 from streamer.stream.columns import layout_of
 from streamer.stream.incidents import Case, Cases, Incident
 from streamer.stream.learner import Departure, Learner, Request
+from streamer.stream.peers import Peers
 from streamer.stream.stream import Stream
 from streamer.stream.window import Sample, Stretch
 
@@ -87,6 +88,7 @@ class Snapshots:
         for stream in table:
             if changed[stream.id]:
                 parts[v2.part_name("live", stream.key)] = v2.encode(self._live(stream))
+                parts |= {"peers": v2.encode(_stored_peers(stream.peers))} if stream.peers else {}
             if revised[stream.id]:
                 parts[v2.part_name("learner", stream.key)] = v2.encode(self._learner(stream))
                 parts |= self._changed_pieces(stream, whole)
@@ -185,6 +187,8 @@ class Snapshots:
             silent=set(stored.silent),
             texts=stored.texts,
         )
+        if key is None and "peers" in unread:
+            stream.peers = _live_peers(_take(unread, "peers", v2.PeersV2))
         state = _records(live.state, v2.state_layout(d), stack.state_layout(d), 1)
         limits = _records(stored.limits, v2.limits_layout(d), signals.limits_layout(d), 1)
         kept = _records(live.kept, v2.row_layout(d), stack.row_layout(d))
@@ -193,6 +197,19 @@ class Snapshots:
         for name, value in zip(_HEAD, astuple(live), strict=False):
             head[name] = value
         return stream
+
+
+def _stored_peers(one: Peers) -> v2.PeersV2:
+    ranges = np.vstack([one.ordinary[None], one.known, one.seen]).astype("<f8").tobytes()
+    return v2.PeersV2(one.names, list(one.keys), ranges, one.until_renewal, one.age, one.time)
+
+
+def _live_peers(old: v2.PeersV2) -> Peers:
+    n, d = len(old.keys), len(old.names)
+    flat = _records(old.ranges, np.dtype("<f8"), np.dtype(float), (1 + 2 * n) * 2 * d)
+    [ordinary], known, seen = np.split(flat.reshape(1 + 2 * n, 2, d), [1, 1 + n])
+    keys = {key: place for place, key in enumerate(old.keys)}
+    return Peers(old.names, keys, known, seen, ordinary, old.until_renewal, old.age, old.time)
 
 
 def _pieces(stream: Stream) -> dict[str, msgspec.Struct]:

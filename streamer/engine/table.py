@@ -48,6 +48,11 @@ class Table:
     def heads(self) -> Records:
         return self._heads.items
 
+    @property
+    def one_population(self) -> bool:
+        """Whether all keys are the shared stream's."""
+        return self._policy.settings.detector.peers == "always"
+
     def __iter__(self) -> Iterator[Stream]:
         return iter(self.streams.values())
 
@@ -120,6 +125,7 @@ class Table:
         limits = stream.memory.limits(stream.columns, spreads, self.seen(stream), learner.step)
         if stream.key is None:  # Its records are not one key's, so their order means nothing.
             limits["scale"][:, signals.SEQUENTIAL] = 0
+            limits["scale"][:, signals.PEERS] = 1
         elif not self._policy.rules(stream.key).silence:
             limits["scale"][:, signals.ABSENT] = 0
         stack.fixed["limits"][slot] = limits

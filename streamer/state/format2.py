@@ -286,6 +286,19 @@ class LiveV2(_Stored, frozen=True):
     """`row_layout`."""
 
 
+class PeersV2(_Stored, frozen=True):
+    """The part `peers`, which is there only where all keys share a model."""
+
+    names: tuple[str, ...]
+    keys: list[str]
+    ranges: bytes
+    """Little-endian float64, (1 + 2 keys, 2, names): the ordinary range, each key's at the last
+    renewal, and each key's so far."""
+    until_renewal: int
+    age: float
+    time: float
+
+
 class ClockV2(_Stored, frozen=True):
     elapsed: float
     now: float

@@ -23,6 +23,8 @@ since its last reading."""
 SIGNALS = 8
 SEQUENTIAL = [MEAN, JUMP, CALENDAR, CALENDAR_JUMP, REPEATS, ABSENT]
 """Those that mean something only for the consecutive records of one key."""
+PEERS = CALENDAR
+"""The shared stream has no calendar, and in its place a value over its key's limit in `Peers`."""
 
 _JUMPS, _STATES = [JUMP, CALENDAR_JUMP], [LEVEL, MEAN, CALENDAR, RESIDUAL, REPEATS]
 

@@ -8,6 +8,7 @@ from streamer.stream.calendar import Calendar
 from streamer.stream.columns import Layout, layout_of
 from streamer.stream.incidents import Cases, Cause, Incident
 from streamer.stream.learner import Learner, Refit, Refitted
+from streamer.stream.peers import Peers
 from streamer.stream.signals import Memory
 
 
@@ -33,6 +34,8 @@ class Stream:
     """The columns that an open incident of a silent sensor waits for."""
     texts: dict[int, str] = field(default_factory=dict)
     """The text of each category code that was seen before its column was watched."""
+    peers: Peers | None = None
+    """In the shared stream, where `detector.peers` is `always`."""
 
     # What follows is not stored.
     id: int = -1

@@ -1,12 +1,16 @@
 """The presets that gather flows by host, on a simulated office."""
 
+import json
+from itertools import chain
+
 import pytest
 
 from streamer.errors import StreamerError
 from streamer.settings.load import load_settings
 from tests.support import network
 from tests.support.decoding import decode, said
-from tests.support.network import START, Flow
+from tests.support.network import HOUR, START, Flow
+from tests.support.replay import replay
 from tests.support.staging import Staging
 
 LAYOUTS = ["zeek", "suricata", "goflow2"]
@@ -21,6 +25,33 @@ def gathered(flows, layout, *assignments):
     return Staging(given).push(network.log(flows, layout), 5000).flush()
 
 
+def replayed(path, flows, layout="zeek"):
+    path.write_text("\n".join(map(json.dumps, network.log(flows, layout))))
+    return replay(path, "--preset", f"{layout}-hosts").events
+
+
+@pytest.mark.parametrize(("seed", "layout"), list(enumerate(LAYOUTS)))
+def test_each_attack_opens_one_incident_that_names_its_host_and_target(tmp_path, seed, layout):
+    flows, attacks = network.attacked_office(seed=seed)
+    found, false = network.judge(replayed(tmp_path / "log.json", flows, layout), attacks)
+    assert found == dict.fromkeys(attacks, 1)
+    assert len(false) <= 1  # A desk's bursts have a heavy tail: one in seed 1 has 113 flows.
+
+
+def test_one_hosts_habit_is_an_incident_in_another_even_in_its_first_minute(tmp_path):
+    flows, later = network.office(hours=6), START + 5 * HOUR
+    copies = {
+        source: [
+            flow._replace(source=newcomer)
+            for flow in flows
+            if flow.source == source and later <= flow.start < later + HOUR / 4
+        ]
+        for source, newcomer in ((network.MONITOR, "10.0.3.1"), (network.BACKUP, "10.0.3.2"))
+    }
+    events = replayed(tmp_path / "log.json", [*flows, *chain(*copies.values())])
+    assert network.judge(events, copies) == (dict.fromkeys(copies, 1), [])
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_each_layout_gives_a_hosts_minute_and_no_vector_for_those_that_answer(layout):
     host, server = network.desk(0), network.SERVER
@@ -30,8 +61,8 @@ def test_each_layout_gives_a_hosts_minute_and_no_vector_for_those_that_answer(la
     [vector] = gathered(flows, layout).vectors
     assert (vector.key, vector.time) == (host, START + 60)
     counts = {"flows": 6, "targets": 3, "ports": 4, "repeats": 3, "failed": 3, "logins": 3}
-    sizes = {"sent": 0.00318} | ({} if layout == "goflow2" else {"received": 0.00908})
-    assert vector.values == counts | sizes
+    megabytes = {"sent": 0.00318} | ({} if layout == "goflow2" else {"received": 0.00908})
+    assert vector.values == counts | megabytes
 
 
 def test_goflow2_scales_bytes_by_the_sampling_rate():
