@@ -21,7 +21,7 @@ from streamer.daemon.scorer import Scorer
 from streamer.daemon.shared import Shared
 from streamer.decode import Unavailable
 from streamer.events import KafkaSource
-from streamer.kafka.client import Interrupted, Outgoing, Position
+from streamer.kafka.client import MESSAGE_OVERHEAD, Interrupted, Outgoing, Position
 from streamer.pipeline import Result
 from streamer.records import Messages
 from streamer.state import Checkpoint, Record, Store
@@ -248,7 +248,7 @@ class Partition:
             return
         self._batch, self._registry_failure = batch, None
         self._batch_bytes = self.inbox.remove(batch)
-        self._schedule.read(self._batch_bytes)
+        self._schedule.read(self._batch_bytes - MESSAGE_OVERHEAD * len(batch))
 
     def _end_batch(self, result: Result) -> None:
         batch, self._batch, self._batch_bytes = self._batch, None, 0

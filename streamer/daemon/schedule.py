@@ -2,6 +2,10 @@
 
 from streamer.settings.daemon import DaemonSettings
 
+_INPUT_PER_STATE = 2
+"""Bytes of input that pay for a byte of checkpoint. The next checkpoint's size is only known from
+the last one's, so with 1 a state that grows would outweigh the input."""
+
 
 class Schedule:
     """Times are seconds on any steady clock."""
@@ -13,6 +17,7 @@ class Schedule:
         self._input_bytes = self._state_bytes = 0
 
     def read(self, size: int) -> None:
+        """`size` is the bytes of the messages' keys and values."""
         self._input_bytes += size
 
     def offset_is_due(self, now: float, position: int) -> bool:
@@ -25,7 +30,7 @@ class Schedule:
         waited = now - self._stored_at
         if not self.state_is_behind(position) or waited < self._settings.checkpoint_interval:
             return False
-        worth_it = self._input_bytes >= self._state_bytes
+        worth_it = self._input_bytes >= _INPUT_PER_STATE * self._state_bytes
         return worth_it or waited >= self._settings.checkpoint_max_interval
 
     def offset_is_behind(self, position: int) -> bool:

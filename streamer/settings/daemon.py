@@ -17,7 +17,7 @@ class DaemonSettings(Section):
     checkpoint_interval: Duration = 30.0
     """Time between checkpoints of a partition's state."""
     checkpoint_max_interval: Duration = 900.0
-    """A checkpoint larger than the input since the last one is put off, for at most this long."""
+    """The longest that a checkpoint is put off until the input since is twice its size."""
     on_bad_state: Literal["stop", "discard"] = "stop"
     """What to do with stored state that is damaged, newer, or learned with another `input.key`."""
     on_lost_input: Literal["stop", "skip"] = "stop"

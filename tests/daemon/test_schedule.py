@@ -19,8 +19,8 @@ def test_small_state_is_stored_at_the_interval():
     assert set(gaps_between_checkpoints(10_000, state_bytes=50_000)) == {30}
 
 
-def test_large_state_waits_until_the_input_outweighs_it():
-    assert set(gaps_between_checkpoints(10_000, state_bytes=2_000_000)[1:]) == {200}
+def test_large_state_waits_until_the_input_is_twice_its_size():
+    assert set(gaps_between_checkpoints(10_000, state_bytes=2_000_000)[1:]) == {400}
 
 
 def test_huge_state_waits_no_longer_than_the_maximum():

@@ -1,9 +1,10 @@
 """Fixtures and helpers for tests against Apache Kafka.
 
-Each pytest process starts a broker of its own, unless TEST_KAFKA_BROKERS names a running one.
+A run of pytest starts one broker for all its tests, unless TEST_KAFKA_BROKERS names a running one.
 """
 
 import os
+import shutil
 import time
 import uuid
 
@@ -151,6 +152,16 @@ class Broker:
 
 def _key(key):
     return key.encode() if isinstance(key, str) else key
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes(config):
+    """Parallel workers share a broker, as a new one spends most of its CPU time on warming up."""
+    if "TEST_KAFKA_BROKERS" not in os.environ and all(map(shutil.which, needed_programs())):
+        cluster = Cluster()
+        config.add_cleanup(cluster.close)
+        cluster.start()
+        os.environ["TEST_KAFKA_BROKERS"] = cluster.address
 
 
 @pytest.fixture(scope="session")
