@@ -7,23 +7,11 @@ and stored state are on. Its CPU time runs from after the warm-up, which takes a
 records or more, to the end of the process.
 """
 
-from contextlib import contextmanager
-
 import click
 
 from benchmarks.throughput import tables
 from benchmarks.throughput.cases import Bench
-from tests.support.broker import Cluster
-from tests.support.kafka import Broker
-
-
-@contextmanager
-def _broker(address):
-    if address:
-        yield Broker(address)
-    else:
-        with Cluster() as cluster:
-            yield Broker(cluster.address)
+from benchmarks.throughput.load import broker_at
 
 
 @click.command(help=__doc__)
@@ -31,7 +19,7 @@ def _broker(address):
 @click.option("--brokers", help="Use a running broker, on which topics named test-* remain.")
 @click.option("--scale", default=1.0, help="Below 1, fewer records and 100 keys: a quick look.")
 def main(names, brokers, scale):
-    with _broker(brokers) as broker:
+    with broker_at(brokers) as broker:
         bench = Bench(broker, scale)
         if unknown := set(names) - {*tables.TABLES, *bench.cases}:
             choices = ", ".join({**tables.TABLES, **bench.cases})

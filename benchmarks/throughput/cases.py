@@ -1,6 +1,5 @@
 """The measurements. Each is made when a table first asks for it."""
 
-import json
 import subprocess
 import sys
 from collections.abc import Collection
@@ -94,11 +93,10 @@ class Bench:
         return self._topics[load]
 
     def _peer(self, name: str, load: Load, count: int) -> Result:
-        python = _quix_python() if name == "quix" else sys.executable
-        script = Path(__file__).with_name("peers.py")
-        command = [python, "-P", script, name, self._broker.address, self._topic(load), str(count)]
+        command = peer_command(name, self._broker.address, self._topic(load), count)
         output = subprocess.run(command, stdout=subprocess.PIPE, check=True, timeout=600).stdout
-        return Result(*json.loads(output))
+        records, cpu_seconds = output.split()[-2:]
+        return Result(int(records), float(cpu_seconds))
 
     def _daemon(self, load: Load, client: str) -> Result:
         """From the end of the warm-up to the end of the process, its last checkpoint included.
@@ -121,6 +119,12 @@ class Bench:
             admin.delete_topics([topic])
         records, refits = (last[name] - first[name] for name in ("records", "refits"))
         return Result(records, cpu_seconds, refits, resident)
+
+
+def peer_command(name: str, brokers: str, topic: str, count: int, keys: int = 0) -> list:
+    python = _quix_python() if name == "quix" else sys.executable
+    script = Path(__file__).with_name("peers.py")
+    return [python, "-P", script, name, brokers, topic, str(count), str(keys)]
 
 
 def _quix_python() -> Path:

@@ -57,7 +57,7 @@ def _measure(broker, client: str, seconds: float, warm: threading.Barrier, refit
         warm.wait()
         arrivals, done = [], threading.Event()
         reader = threading.Thread(
-            target=_read, args=(broker.address, daemon.alerts_topic, arrivals, done)
+            target=read_events, args=(broker.address, daemon.alerts_topic, arrivals, done)
         )
         reader.start()
         try:
@@ -82,10 +82,12 @@ def _measure(broker, client: str, seconds: float, warm: threading.Barrier, refit
     return Delays(np.array(delays), fitted)
 
 
-def _read(brokers: str, topic: str, arrivals: list, done: threading.Event) -> None:
+def read_events(brokers: str, topic: str, arrivals: list, done: threading.Event) -> None:
+    """Append each committed event, with the time at which it was read, until `done` is set."""
     options = {"bootstrap.servers": brokers, "group.id": unique(), "enable.auto.commit": False}
     consumer = Consumer(options | {"isolation.level": "read_committed", "fetch.wait.max.ms": 100})
-    consumer.assign([TopicPartition(topic, 0, OFFSET_BEGINNING)])
+    numbers = consumer.list_topics(topic, 30).topics[topic].partitions
+    consumer.assign([TopicPartition(topic, number, OFFSET_BEGINNING) for number in numbers])
     while not done.is_set():
         if (message := consumer.poll(0.1)) is not None and not message.error():
             arrivals.append((json.loads(message.value()), time.time()))

@@ -8,7 +8,8 @@ import numpy as np
 from confluent_kafka import Producer
 from scipy.signal import lfilter
 
-from tests.support.kafka import unique
+from tests.support.broker import Cluster
+from tests.support.kafka import Broker, unique
 
 PACKED_RECORDS = 250
 _CHUNK = 10_000
@@ -59,6 +60,16 @@ class Load:
         if self.packed:
             return ["--set", "input.format=float32", "--set", f"input.columns={self.features}"]
         return ["--key", "host"] if self.keys > 1 else []
+
+
+@contextmanager
+def broker_at(address: str | None) -> Iterator[Broker]:
+    """Without an address, one is started."""
+    if address:
+        yield Broker(address)
+    else:
+        with Cluster() as cluster:
+            yield Broker(cluster.address)
 
 
 def new_producer(brokers: str, options: dict | None = None) -> Producer:

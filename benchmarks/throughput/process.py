@@ -3,6 +3,7 @@
 import os
 import time
 from collections import Counter
+from pathlib import Path
 
 import psutil
 
@@ -55,6 +56,11 @@ class Measured(Daemon):
 
     def resident_bytes(self) -> int:
         return self._watched.memory_info().rss
+
+    def peak_bytes(self) -> int:
+        """Its largest resident size so far, which psutil does not give on Linux."""
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return 1024 * int(status.split("VmHWM:")[1].split()[0])
 
     def finish(self) -> float:
         """Stop it cleanly, which stores its state. Return all the CPU seconds that it took."""
