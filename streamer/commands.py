@@ -7,6 +7,8 @@ Every replica reads every command, and each partition answers for itself. A `Jud
 Judge(id='', sent=0.0, by='', topic='', incident='5e1f', verdict='real')
 """
 
+import math
+from collections.abc import Iterable
 from typing import Annotated, Any
 
 import msgspec
@@ -16,8 +18,9 @@ from streamer.events import Feedback, Verdict
 MAX_COMMAND_BYTES = 16 * 1024
 """Many times a command with the longest key. Every replica holds all commands in memory."""
 
-Time = Annotated[float, msgspec.Meta(ge=0, le=253_402_214_400)]
-"""Seconds since the epoch, up to the year 9999."""
+LAST_TIME = 253_402_214_400
+"""Seconds since the epoch at the end of the year 9999."""
+Time = Annotated[float, msgspec.Meta(ge=0, le=LAST_TIME)]
 
 
 class _Command(msgspec.Struct, frozen=True, kw_only=True, tag_field="command"):
@@ -80,7 +83,9 @@ class Answer(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     found: bool
     """Whether this partition had the key, incident or mute, and so has acted."""
     keys: int = 0
-    """How many of its keys the command concerns."""
+    """How many of its streams the command concerns."""
+    similar: list[str] = []
+    """Its keys that are most like one that it does not have."""
     last_time: float | None = None
     """The newest record's time among the keys that a mute covers."""
     resolved: list[str] = []
@@ -88,8 +93,14 @@ class Answer(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     streams: list[dict[str, Any]] = []
     """For `inspect`, as in /status."""
     mutes: list[MuteWindow] = []
+    """All of them for a list of streams, and those that are left after `unmute`."""
     more: bool = False
     """The partition's list of streams goes on in another answer."""
+
+
+def severity(incidents: Iterable[float], score: float | None) -> tuple[float, float]:
+    """Sorts streams from best to worst: by their open incidents' scores, then their last score."""
+    return max(incidents, default=0.0), -1.0 if score is None or math.isnan(score) else score
 
 
 class _Tagged(msgspec.Struct):

@@ -7,7 +7,7 @@ import click
 
 from streamer.errors import StreamerError
 
-_TO_DAEMON = ("feedback",)
+_TO_DAEMON = ("inspect", "feedback", "mute", "unmute", "reset")
 """These are in commands.py. Each of the others is the `command` of the module of its name."""
 COMMANDS = ("run", "replay", "produce", "check", *_TO_DAEMON, "demo")
 

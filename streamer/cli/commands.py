@@ -1,6 +1,9 @@
 """The commands to a running daemon."""
 
+import re
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING
+from zoneinfo import ZoneInfo
 
 import click
 
@@ -39,6 +42,52 @@ def _say(sentence: str) -> None:
     click.echo(sentence, err=True)
 
 
+def _instant(text: str, timezone: str) -> float:
+    """Seconds since the epoch. A time of day alone means the next time that the clock shows it."""
+    zone = ZoneInfo(timezone)
+    try:
+        if re.fullmatch(r"\d\d?:\d\d", text):
+            now, clock = datetime.now(zone), datetime.strptime(text, "%H:%M").time()
+            past = clock < now.time().replace(second=0, microsecond=0)
+            return datetime.combine(now.date() + timedelta(days=past), clock, zone).timestamp()
+        given = datetime.fromisoformat(re.sub(r" ?UTC$", "Z", text))
+        return given.replace(tzinfo=given.tzinfo or zone).timestamp()
+    except (ValueError, OverflowError):
+        raise click.BadParameter(
+            "expected a time such as 22:00, '2027-01-15 08:00' or 2027-01-15T08:00+01:00",
+            param_hint="--from",
+        ) from None
+
+
+@click.command(short_help="Show what a stream has learned, or list the streams.")
+@click.argument("key", required=False)
+@click.option("--json", "as_json", is_flag=True, help="Write JSON, with streams as in /status.")
+@click.option(
+    "--limit",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="List the N worst streams.  [default: 30, or all with --json]",
+)
+@_to_daemon
+def inspect(
+    key: str | None, as_json: bool, limit: int | None, wait: float, settings: "Settings"
+) -> None:
+    """Show what the stream of KEY has learned, whichever replica has it.
+
+    Without KEY, list the streams, worst first. Input that has no key has the key ''.
+    """
+    from streamer.tools import commands, inspection
+
+    limit = limit or (None if as_json else inspection.LISTED)
+    found = commands.inspect(settings.kafka, key, limit, wait)
+    if as_json:
+        click.echo(inspection.as_json(found))
+    else:
+        inspection.show(found, key)
+    if found.unanswered:
+        _say(f"This may not be all: {found.unanswered} of the partitions did not answer.")
+
+
 @click.command(short_help="Tell the daemon that an incident was real, or normal.")
 @click.argument("incident")
 @click.argument("verdict", type=click.Choice(["real", "normal"], case_sensitive=False))
@@ -47,8 +96,60 @@ def feedback(incident: str, verdict: "Verdict", wait: float, settings: "Settings
     """Tell the daemon that INCIDENT, the `incident` field of an event, was real or normal.
 
     After its stream's next refit, records like those of a real incident score higher, and
-    records like those of a normal one stay quiet. A later verdict replaces an earlier one.
+    records like those of a normal one stay quiet. If a real one had been adopted as the new
+    normal, that is taken back. A later verdict replaces an earlier one.
     """
     from streamer.tools import commands
 
     _say(commands.judge(settings.kafka, incident, verdict, wait))
+
+
+@click.command(short_help="Keep keys quiet during planned work.")
+@click.argument("pattern", metavar="KEY")
+@click.option(
+    "--for",
+    "length",
+    required=True,
+    callback=_seconds,
+    metavar="DURATION",
+    help="How long, such as 90m, 2h or 7d.",
+)
+@click.option(
+    "--from",
+    "start",
+    metavar="TIME",
+    help="Such as 22:00 or '2027-01-15 08:00', in input.timezone.  [default: now]",
+)
+@_to_daemon
+def mute(pattern: str, length: float, start: str | None, wait: float, settings: "Settings") -> None:
+    """Let KEY open no incident and learn nothing for a time. In KEY, `*` matches any text.
+
+    The time is that of the records. A fault that outlasts the mute opens an incident then.
+    """
+    from streamer.tools import commands
+
+    begins = None if start is None else _instant(start.strip(), settings.input.timezone)
+    _say(commands.mute(settings.kafka, pattern, begins, length, wait))
+
+
+@click.command(short_help="End a mute, or call it off.")
+@click.argument("pattern", metavar="KEY")
+@_to_daemon
+def unmute(pattern: str, wait: float, settings: "Settings") -> None:
+    """End the mutes of KEY, written as it was for `streamer mute`."""
+    from streamer.tools import commands
+
+    _say(commands.unmute(settings.kafka, pattern, wait))
+
+
+@click.command(short_help="Learn a repaired or replaced machine anew.")
+@click.argument("key")
+@_to_daemon
+def reset(key: str, wait: float, settings: "Settings") -> None:
+    """Forget what the stream of KEY has learned, and resolve its incidents.
+
+    Its next records are a new warm-up. This cannot be undone, so KEY is no pattern.
+    """
+    from streamer.tools import commands
+
+    _say(commands.reset(settings.kafka, key, wait))

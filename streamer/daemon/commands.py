@@ -19,16 +19,18 @@ import structlog
 from msgspec.structs import replace
 
 from streamer import commands
-from streamer.commands import Answer, Command, Inspect, Judge, Mute, Reset, Unmute
+from streamer.commands import Answer, Command, Inspect, Judge, Mute, Reset, Unmute, severity
 from streamer.daemon.watch import TopicWatch, View
-from streamer.engine import Engine
+from streamer.engine import Engine, StreamStatus
 from streamer.errors import StreamerError
 from streamer.events import Event, Feedback
-from streamer.export.status import describe, severity
+from streamer.export.status import describe, learned_by, mutes_of, serves
 from streamer.kafka import plain, topics
 from streamer.kafka.client import Client, Interrupted
-from streamer.settings.kafka import KafkaSettings
+from streamer.settings import Settings
+from streamer.settings.input import matches
 from streamer.state import Head
+from streamer.wording import Units, units_of
 
 log = structlog.get_logger()
 
@@ -42,6 +44,8 @@ _ANSWER_WITHIN = 3600.0
 """Seconds after which nobody waits for a command's answer, even with a clock that is off."""
 _ANSWER_BYTES = 256 * 1024
 """Of the streams in one answer: a quarter of what a broker accepts by default."""
+_NEIGHBOURS = 4
+"""Keys on each side of an unknown one that a partition offers in its place."""
 _ANSWERS_CONFIG = {"retention.ms": "3600000"}
 
 
@@ -60,8 +64,8 @@ class _Read(NamedTuple):
 class CommandLog:
     """The feedback topic, which every replica reads from its start, and the way back."""
 
-    def __init__(self, client: Client, settings: KafkaSettings, watch: TopicWatch) -> None:
-        self.settings = settings
+    def __init__(self, client: Client, settings: Settings, watch: TopicWatch) -> None:
+        self.settings, self.units = settings.kafka, units_of(settings)
         self._client, self._watch = client, watch
         self._read = _Read(self._topic_id or "", [])
         self._ids: set[str] = set()
@@ -229,7 +233,7 @@ class Commands:
             if command.topic not in ("", blank.topic):
                 answers = [blank]
             elif isinstance(command, Inspect):
-                answers = _inspect(command, engine, blank)
+                answers = _inspect(command, engine, blank, self._source.units)
             else:
                 answers, changed = [_carry_out(command, engine, blank, events)], True
                 if answers[0].found:
@@ -267,18 +271,50 @@ def _carry_out(
     match command:
         case Judge(incident=incident, verdict=verdict):
             return replace(blank, found=engine.feedback(Feedback(incident, verdict)))
-        case _:
-            return blank
+        case Mute():
+            return _mute(command, engine, blank)
+        case Unmute(pattern=pattern):
+            return replace(blank, found=engine.unmute(pattern), mutes=mutes_of(engine))
+        case Reset(key=key):
+            if (resolved := engine.reset(key)) is None:
+                return replace(blank, similar=_similar(key, engine.status()))
+            events += resolved
+            return replace(blank, found=True, keys=1, resolved=[e.incident for e in resolved])
 
 
-def _inspect(command: Inspect, engine: Engine, blank: Answer) -> list[Answer]:
+def _mute(command: Mute, engine: Engine, blank: Answer) -> Answer:
+    """A pattern is kept for keys yet to come. A single key must be one that may be here."""
+    streams, pattern = engine.status(), command.pattern
+    own = [stream for stream in streams if not stream.shared and matches(stream.key, pattern)]
+    if not (own or "*" in pattern or any(stream.shared for stream in streams)):
+        return replace(blank, similar=_similar(pattern, streams))
+    engine.mute(pattern, command.start, command.end)
+    last_time = max((s.last_time for s in own if s.last_time is not None), default=None)
+    return replace(blank, found=True, keys=len(own), last_time=last_time)
+
+
+def _similar(key: str, streams: Sequence[StreamStatus]) -> list[str]:
+    """The neighbours in alphabetical order, since comparing with every key would stop the loop."""
+    keys = sorted((stream.key for stream in streams if not stream.shared), key=str.casefold)
+    place = bisect.bisect_left(keys, key.casefold(), key=str.casefold)
+    return keys[max(0, place - _NEIGHBOURS) : place + _NEIGHBOURS]
+
+
+def _inspect(command: Inspect, engine: Engine, blank: Answer, units: Units) -> list[Answer]:
     streams, key = engine.status(), command.key
     if key is None:
-        worst = heapq.nlargest(command.limit or len(streams), streams, key=severity)
+        worst = heapq.nlargest(
+            command.limit or len(streams),
+            streams,
+            key=lambda stream: severity((e.score for e, _ in stream.incidents), stream.score),
+        )
         described = [describe(blank.partition, stream) for stream in worst]
+        last = replace(blank, found=bool(streams), keys=len(streams), mutes=mutes_of(engine))
+    elif own := [stream for stream in streams if serves(stream, key)]:
+        described = [describe(blank.partition, s, learned_by(engine, key, units)) for s in own]
+        last = replace(blank, found=True, keys=len(own))
     else:
-        streams = [stream for stream in streams if stream.key == key and not stream.shared]
-        described = [describe(blank.partition, stream) for stream in streams]
+        return [replace(blank, similar=_similar(key, streams))]
     portions: list[list[dict[str, object]]] = [[]]
     size = 0
     for stream in described:
@@ -289,5 +325,5 @@ def _inspect(command: Inspect, engine: Engine, blank: Answer) -> list[Answer]:
         size += len(msgspec.json.encode(stream))
     return [
         *(replace(blank, streams=portion, more=True) for portion in portions[:-1]),
-        replace(blank, found=bool(streams), keys=len(streams), streams=portions[-1]),
+        replace(last, streams=portions[-1]),
     ]

@@ -15,7 +15,7 @@ from prometheus_client.utils import floatToGoString
 
 from streamer.engine import StreamStatus
 from streamer.events import Kind
-from streamer.export.status import Statuses, count_states, incidents_of, open_incidents
+from streamer.export.status import Statuses, count_states, open_incidents
 from streamer.settings import Settings
 from streamer.settings.input import matches
 
@@ -95,9 +95,7 @@ class Partitions(Collector):
         for state, count in count_states(statuses).items():
             streams.add_metric([state], count)
         muted = _gauge("muted_streams", "Streams whose last record was muted.")
-        muted.add_metric(
-            [], sum(getattr(s, "muted", 0) for v in statuses.values() for s in v)
-        )  # SHIM
+        muted.add_metric([], sum(s.muted for streams in statuses.values() for s in streams))
         incidents = _gauge(
             "incidents_open", "Open incidents, but for those of old records.", "kind"
         )
@@ -110,7 +108,7 @@ class Partitions(Collector):
 
     def _rank(self, stream: StreamStatus) -> tuple[float, bool, int]:
         """The worst incidents, the keys asked for, the busiest: a choice that seldom changes."""
-        worst = max(event.score for event, _ in incidents_of(stream)) if incidents_of(stream) else 0
+        worst = max((event.score for event, _ in stream.incidents), default=0.0)
         asked_for = bool(self._bounds.keys) and any(
             matches(stream.key, pattern) for pattern in self._bounds.keys
         )
@@ -118,7 +116,7 @@ class Partitions(Collector):
 
     def _main(self, stream: StreamStatus, readings: Sequence[Reading]) -> Sequence[Reading]:
         """The features that an open incident names, then the others in their order."""
-        named = {feature.name for event, _ in incidents_of(stream) for feature in event.features}
+        named = {feature.name for event, _ in stream.incidents for feature in event.features}
         return sorted(readings, key=lambda one: one[0] not in named)[: self._bounds.features]
 
 
@@ -141,7 +139,7 @@ def _stream_series(streams: Mapping[tuple[str, str], _Exported]) -> Iterator[Met
         if _is_number(stream.score):
             score.add_metric(labels, stream.score)
         # A key with several silent sensors has one series, that of the longest silence.
-        events = sorted((event for event, _ in incidents_of(stream)), key=lambda e: e.score)
+        events = sorted((event for event, _ in stream.incidents), key=lambda e: e.score)
         for kind, event in {event.kind: event for event in events}.items():
             by_kind[kind].add_metric(labels, event.score)
             for feature in event.features[:FEATURES_PER_INCIDENT] if kind == "novelty" else ():

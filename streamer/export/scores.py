@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -46,12 +45,11 @@ def score_records(
 
 
 def _readings(batch: Batch, output: Output) -> Iterator[dict[str, _Reading]]:
-    bands: Any = getattr(output, "bands", None)  # SHIM
-    if bands is None:
+    if (bands := output.bands) is None:
         yield from ({} for _ in range(len(batch)))
         return
     numbers = [(i, f.name) for i, f in enumerate(batch.features) if f.kind != "category"]
-    table = np.stack([batch.values, bands.expected, bands.low, bands.high], axis=2)
+    table = np.stack([bands.observed, bands.expected, bands.low, bands.high], axis=2)
     for row in table:
         values, known = row.tolist(), ~np.isnan(row).all(axis=1)
         yield {name: _Reading(*values[i]) for i, name in numbers if known[i]}

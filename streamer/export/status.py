@@ -1,6 +1,5 @@
 """What an operator is told of the streams, by /status and by `streamer inspect` alike."""
 
-import math
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -9,26 +8,23 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from streamer.engine import StreamStatus
+from streamer.commands import MuteWindow
+from streamer.engine import Engine, StreamStatus
 from streamer.events import Event
-
-Inspection = Any  # SHIM
+from streamer.settings.input import matches
+from streamer.wording import Units
 
 Statuses = Mapping[Any, Sequence[StreamStatus]]
 """The streams of each owned partition, by its number, or by "TOPIC:NUMBER" with several topics.
 Other threads read it, so replace it, never change it."""
 Place = tuple[int | str, str]
 """A stream's partition and key."""
+Learned = dict[str, Any]
+"""What `learned_by` gives."""
 
 STATES = ("warming_up", "normal", "incident")
 _INSPECTION_WAIT = 5.0
 """Seconds that a request waits for the poll loop, which turns several times a second."""
-
-
-def incidents_of(stream: Any) -> tuple[tuple[Event, float | None], ...]:  # SHIM
-    if hasattr(stream, "incidents"):
-        return tuple(stream.incidents)
-    return ((stream.incident, stream.incident_start),) if stream.incident else ()
 
 
 class OpenIncident(NamedTuple):
@@ -44,19 +40,31 @@ def open_incidents(statuses: Statuses, now: float, max_age: float) -> Iterator[O
     A silent stream has no such record, so its partition's other streams stand in for it.
     """
     for streams in statuses.values():
-        times = (getattr(stream, "last_time", None) for stream in streams)  # SHIM
-        is_live = any(time is None or abs(now - time) < max_age for time in times)
+        is_live = any(s.last_time is None or abs(now - s.last_time) < max_age for s in streams)
         for stream in streams:
-            for event, start in incidents_of(stream):
-                last = getattr(stream, "last_time", start)  # SHIM
-                is_recent = last is None or now - last < max_age
+            for event, start in stream.incidents:
+                is_recent = stream.last_time is None or now - stream.last_time < max_age
                 yield OpenIncident(event, start, is_recent or (event.kind == "silence" and is_live))
 
 
-def severity(stream: StreamStatus) -> tuple[float, float]:
-    """Sorts streams from best to worst: by their worst open incident, then their last score."""
-    worst = max((event.score for event, _ in incidents_of(stream)), default=0.0)
-    return worst, -1.0 if stream.score is None or math.isnan(stream.score) else stream.score
+def serves(stream: StreamStatus, key: str) -> bool:
+    """The shared stream knows a key only while that has an open incident."""
+    return any(e.key == key for e, _ in stream.incidents) if stream.shared else stream.key == key
+
+
+def mutes_of(engine: Engine) -> list[MuteWindow]:
+    return [MuteWindow(*mute) for mute in engine.mutes()]
+
+
+def learned_by(engine: Engine, key: str, units: Units) -> Learned | None:
+    """The key's usual values, modes, cycles and recent incidents, with its units and mutes."""
+    if (inspection := engine.inspect(key)) is None:
+        return None
+    learned: Learned = msgspec.to_builtins(inspection)
+    return learned | {
+        "units": {f.name: unit for f in inspection.features if (unit := units(f.name))},
+        "mutes": [mute for mute in mutes_of(engine) if matches(key, mute.pattern)],
+    }
 
 
 def count_states(statuses: Statuses) -> dict[str, int]:
@@ -69,16 +77,16 @@ class Inspections:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._asked: dict[Place, futures.Future[Inspection | None]] = {}
+        self._asked: dict[Place, futures.Future[Learned | None]] = {}
 
-    def get(self, places: Sequence[Place]) -> dict[Place, Inspection | None]:
+    def get(self, places: Sequence[Place]) -> dict[Place, Learned | None]:
         """Leaves out those for which the loop has not answered in time."""
         with self._lock:
             asked = {place: self._asked.setdefault(place, futures.Future()) for place in places}
         futures.wait(asked.values(), _INSPECTION_WAIT)
         return {place: future.result() for place, future in asked.items() if future.done()}
 
-    def answer(self, inspect: Callable[[Any, str], Inspection | None]) -> None:
+    def answer(self, inspect: Callable[[Any, str], Learned | None]) -> None:
         """Call on each turn of the loop. `inspect` may raise KeyError for a partition that left."""
         if not self._asked:
             return
@@ -91,7 +99,7 @@ class Inspections:
                 future.set_result(None)
 
 
-Inspector = Callable[[Sequence[Place]], Mapping[Place, Inspection | None]]
+Inspector = Callable[[Sequence[Place]], Mapping[Place, Learned | None]]
 
 
 def document(
@@ -102,22 +110,26 @@ def document(
         (partition, stream)
         for partition in sorted(statuses)
         for stream in statuses[partition]
-        if key in (None, stream.key) and state in (None, stream.state)
+        if (key is None or key == stream.key or serves(stream, key))
+        and state in (None, stream.state)
     ]
-    learned = {} if key is None else inspector([(p, key) for p, s in chosen if not s.shared])
+    learned = {} if key is None else inspector([(p, key) for p, s in chosen if serves(s, key)])
     return msgspec.json.encode(
         {
             "partitions": sorted(statuses),
             "counts": count_states(statuses),
             "streams": [
-                describe(p, s, None if s.shared else learned.get((p, s.key))) for p, s in chosen
+                describe(
+                    p, s, learned.get((p, key)) if key is not None and serves(s, key) else None
+                )
+                for p, s in chosen
             ],
         }
     )
 
 
 def describe(
-    partition: int | str, stream: StreamStatus, learned: Inspection | None = None
+    partition: int | str, stream: StreamStatus, learned: Learned | None = None
 ) -> dict[str, object]:
     """One stream, ready to be encoded as JSON."""
     model = {
@@ -125,7 +137,7 @@ def describe(
         "age_records": stream.model_age_records,
         "timestamp": stream.model_time,
     }
-    events = sorted((event for event, _ in incidents_of(stream)), key=lambda e: e.kind != "novelty")
+    events = sorted((event for event, _ in stream.incidents), key=lambda e: e.kind != "novelty")
     return {
         "partition": partition,
         "key": stream.key,
@@ -138,8 +150,8 @@ def describe(
         "feedback": {"real": stream.feedback_real, "normal": stream.feedback_normal},
         "incident": events[0] if events else None,
         "open_incidents": events,
-        "last_time": getattr(stream, "last_time", None),  # SHIM
-        "muted": getattr(stream, "muted", False),  # SHIM
-        "modes": getattr(stream, "modes", 1),  # SHIM
-        "unscored": getattr(stream, "unscored", None),  # SHIM
+        "last_time": stream.last_time,
+        "muted": stream.muted,
+        "modes": stream.modes,
+        "unscored": stream.unscored,
     } | ({} if learned is None else {"learned": learned})

@@ -1,9 +1,10 @@
 """Sending an operator's command to the replicas of a group, and saying what came of it.
 
-Each function returns the sentence to show, and raises StreamerError if the command has failed.
+Each function returns what there is to show, and raises StreamerError if the command has failed.
 A command that nobody has answered has not failed: it waits in Kafka.
 """
 
+import difflib
 import os
 import re
 import secrets
@@ -12,16 +13,30 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from typing import Any
 
 import msgspec
 from kafka import KafkaAdminClient, KafkaConsumer
 from msgspec.structs import replace
 
 from streamer import wording
-from streamer.commands import MAX_COMMAND_BYTES, Answer, Command, Judge
+from streamer.commands import (
+    LAST_TIME,
+    MAX_COMMAND_BYTES,
+    Answer,
+    Command,
+    Inspect,
+    Judge,
+    Mute,
+    MuteWindow,
+    Reset,
+    Unmute,
+    severity,
+)
 from streamer.errors import StreamerError
 from streamer.events import Verdict
 from streamer.kafka import admin, plain, topics
+from streamer.settings.input import matches
 from streamer.settings.kafka import KafkaSettings
 
 _INCIDENT = re.compile(r"[0-9a-f]{20}")
@@ -72,10 +87,24 @@ class Reply:
             self.answers.append(answer)
 
 
+class Streams(msgspec.Struct):
+    """What `inspect` has found."""
+
+    streams: list[dict[str, Any]]
+    """As in /status, worst first."""
+    total: int
+    """Before the limit was applied."""
+    mutes: list[MuteWindow]
+    unanswered: int
+    """Partitions whose streams are missing."""
+
+
 def send(settings: KafkaSettings, command: Command, wait: float, one_will_do: bool) -> Reply:
     """Wait up to `wait` seconds for all partitions, or with `one_will_do` for one that acts."""
     sender = f"{os.environ.get('USER', '')}@{socket.gethostname()}".lstrip("@")
     command = replace(command, id=secrets.token_hex(10), sent=time.time(), by=sender)
+    if not isinstance(command, Judge):  # An incident's id is unique, but a key may not be.
+        command = replace(command, topic=settings.topic or "")
     try:
         message = msgspec.json.encode(command)
     except UnicodeEncodeError:
@@ -155,8 +184,89 @@ def judge(settings: KafkaSettings, incident: str, verdict: Verdict, wait: float)
     )
 
 
+def inspect(settings: KafkaSettings, key: str | None, limit: int | None, wait: float) -> Streams:
+    reply = send(settings, Inspect(key=key, limit=limit), wait, one_will_do=key is not None)
+    if not reply.found:
+        if not reply.answers or (key is not None and reply.missing):
+            raise StreamerError(f"{reply.shortfall}: is `streamer run` up in {settings.group!r}?")
+        if key is not None:
+            raise StreamerError(_unknown(key, reply, settings))
+    # A list that a partition's next owner has sent again can repeat streams.
+    streams = {
+        (answer.topic, answer.partition, stream["key"], stream["shared"]): stream
+        for answer in reply.answers
+        for stream in answer.streams
+    }
+    in_order = sorted(streams.values(), key=lambda stream: stream["key"])
+    return Streams(
+        sorted(in_order, key=_severity, reverse=True)[:limit],
+        sum(answer.keys for answer in reply.answers),
+        sorted({mute for answer in reply.answers for mute in answer.mutes}),
+        reply.missing,
+    )
+
+
+def _severity(stream: dict[str, Any]) -> tuple[float, float]:
+    return severity((event["score"] for event in stream["open_incidents"]), stream["score"])
+
+
+def mute(
+    settings: KafkaSettings, pattern: str, start: float | None, length: float, wait: float
+) -> str:
+    """With no `start`, the mute begins now."""
+    now = time.time()
+    begins = now if start is None else start
+    if not 0 <= begins < begins + length <= LAST_TIME:
+        raise StreamerError("a mute must lie between the years 1970 and 9999")
+    command = Mute(pattern=pattern, start=begins, end=begins + length)
+    reply = send(settings, command, wait, one_will_do="*" not in pattern)
+    if not reply.found or ("*" in pattern and reply.missing):
+        return _queued(reply, settings, _unknown(pattern, reply, settings))
+    span = f"from {wording.moment(command.start)} to {wording.moment(command.end)}"
+    keys = sum(answer.keys for answer in reply.found)
+    said = f"{pattern!r} is muted {span}."
+    if "*" in pattern:
+        said += f" It matches {wording.count(keys, 'key')} so far."
+    last = max((a.last_time for a in reply.found if a.last_time is not None), default=None)
+    if last is not None and (
+        last > command.end or (start is None and abs(last - now) > _CLOCK_OFF)
+    ):
+        said += (
+            f" A mute goes by the records' own time, and the newest is of {wording.moment(last)}."
+            " If their clock is off, mute again with --from."
+        )
+    return said
+
+
+def unmute(settings: KafkaSettings, pattern: str, wait: float) -> str:
+    reply = send(settings, Unmute(pattern=pattern), wait, one_will_do="*" not in pattern)
+    left = sorted({mute.pattern for answer in reply.answers for mute in answer.mutes})
+    if not reply.found or ("*" in pattern and reply.missing):
+        others = f"; there are mutes of {_listing(left)}" if left else ""
+        return _queued(reply, settings, f"no mute was given as {pattern!r}{others}")
+    if covering := [other for other in left if matches(pattern, other)]:
+        return f"The mute of {pattern!r} has ended, but it also falls under {_listing(covering)}."
+    return f"The mute of {pattern!r} has ended."
+
+
+def reset(settings: KafkaSettings, key: str, wait: float) -> str:
+    reply = send(settings, Reset(key=key), wait, one_will_do=True)
+    if not reply.found:
+        return _queued(reply, settings, _unknown(key, reply, settings))
+    resolved = [incident for answer in reply.found for incident in answer.resolved]
+    ended = f" Resolved: {', '.join(resolved)}." if resolved else ""
+    return f"{key!r} is reset, and its next records are a new warm-up.{ended}"
+
+
+def _unknown(key: str, reply: Reply, settings: KafkaSettings) -> str:
+    offered = {similar for answer in reply.answers for similar in answer.similar}
+    close = difflib.get_close_matches(key, offered, cutoff=0)
+    hint = f"the nearest: {_listing(close)}" if close else "`streamer inspect` lists them"
+    return f"no stream of group {settings.group!r} has the key {key!r}; {hint}"
+
+
 def _queued(reply: Reply, settings: KafkaSettings, failure: str) -> str:
-    """For a command that no partition has acted on."""
+    """For a command that has not taken effect everywhere that it should."""
     if reply.complete:
         raise StreamerError(failure)
     return (

@@ -1,0 +1,168 @@
+"""What `streamer inspect` prints: one stream in full, or a line for each."""
+
+import time
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import click
+import msgspec
+from rich.cells import cell_len
+
+from streamer import wording
+from streamer.commands import MuteWindow
+from streamer.events import Contribution
+from streamer.tools.commands import Streams
+
+LISTED = 30
+"""Streams in a list by default: about a screen."""
+
+Stream = dict[str, Any]
+"""As in /status."""
+
+
+def as_json(found: Streams) -> str:
+    return msgspec.json.format(msgspec.json.encode(found)).decode()
+
+
+def show(found: Streams, key: str | None) -> None:
+    parts = _overview(found) if key is None else [p for s in found.streams for p in _details(s)]
+    click.echo("\n\n".join(filter(None, parts)))
+
+
+def _overview(found: Streams) -> list[str]:
+    rows = [
+        [_name(s), _state(s), _score(s["score"]), _age(s["last_time"]), _news(s)]
+        for s in found.streams
+    ]
+    rest = found.total - len(rows)
+    return [
+        _table(["key", "state", "score", "last record", ""], rows) or "There is no stream yet.",
+        f"and {wording.count(rest, 'other stream')}: see --limit" if rest > 0 else "",
+        _mutes(found.mutes),
+    ]
+
+
+def _details(stream: Stream) -> list[str]:
+    learned = stream.get("learned") or {}
+    units: dict[str, str] = learned.get("units", {})
+    last, model = stream["last_time"], stream["model"]
+    facts = {
+        "key": f"{_name(stream)}, in partition {stream['partition']}",
+        "state": _state(stream),
+        "not scored": stream["unscored"],
+        "score": stream["score"] is not None and f"{_score(stream['score'])}; above 1 is anomalous",
+        "last record": last is not None and f"{wording.moment(last)}, {_age(last)}",
+        "records": f"{stream['records']:,}",
+        "model": model and f"number {model['number']}, {model['age_records']:,} records old",
+    }
+    lines = [[name, text] for name, text in facts.items() if text]
+    for event in stream["open_incidents"]:
+        lines.append([event["kind"], _finding(event, units, named=stream["shared"])])
+    return [
+        _table([], lines),
+        _features(learned.get("features", []), learned.get("cycles", {}), units),
+        _modes(learned.get("modes", [])),
+        _incidents(learned.get("incidents", [])),
+        _mutes(msgspec.convert(learned.get("mutes", []), list[MuteWindow])),
+    ]
+
+
+def _features(features: Sequence[Any], cycles: dict[str, str], units: dict[str, str]) -> str:
+    rows = []
+    for feature in features:
+        name, low, high = feature["name"], feature["low"], feature["high"]
+        bounded = low is not None and high is not None
+        digits = wording.digits_apart(low, high, 3) if bounded else 3
+        span = f"{wording.number(low, digits)} to {wording.number(high, digits)}" if bounded else ""
+        cycle = f"follows the {cycles[name]}" if name in cycles else ""
+        usual = _value(feature["usual"], digits)
+        rows.append(
+            [wording.shorten(name), usual, span, wording.shorten(units.get(name, "")), cycle]
+        )
+    return _table(["feature", "usual", "usual range", "", ""], rows)
+
+
+def _modes(modes: Sequence[Any]) -> str:
+    """A column for each mode. A single mode would only repeat the usual values."""
+    if len(modes) < 2:
+        return ""
+    names = dict.fromkeys(name for mode in modes for name in mode["usual"])
+    rows = [[wording.shorten(n), *(_value(m["usual"].get(n), 4) for m in modes)] for n in names]
+    shares = ["of the records", *(f"{mode['share']:.0%}" for mode in modes)]
+    return _table(["mode", *map(str, range(1, len(modes) + 1))], [shares, *rows])
+
+
+def _incidents(incidents: Sequence[Any]) -> str:
+    rows = [
+        [
+            incident["id"],
+            incident["kind"],
+            _moment(incident["opened"]),
+            _moment(incident["resolved"]),
+            _score(incident["score"]),
+            incident["verdict"] or "-",
+        ]
+        for incident in incidents
+    ]
+    return _table(["incident", "kind", "opened", "resolved", "score", "verdict"], rows)
+
+
+def _mutes(mutes: Iterable[MuteWindow]) -> str:
+    rows = [[wording.shorten(m.pattern), _moment(m.start), _moment(m.end)] for m in mutes]
+    return _table(["muted", "from", "to"], rows)
+
+
+def _name(stream: Stream) -> str:
+    return "(shared)" if stream["shared"] else wording.shorten(stream["key"]) or "''"
+
+
+def _state(stream: Stream) -> str:
+    kinds = dict.fromkeys(event["kind"] for event in stream["open_incidents"])
+    words = list(kinds) or [stream["state"].replace("_", " ")]
+    return ", ".join(words + ["muted"] * stream["muted"])
+
+
+def _news(stream: Stream) -> str:
+    worst = max(stream["open_incidents"], key=lambda event: event["score"], default=None)
+    return _finding(worst, {}, named=stream["shared"]) if worst else stream["unscored"] or ""
+
+
+def _finding(event: Any, units: dict[str, str], named: bool) -> str:
+    features = msgspec.convert(event["features"], list[Contribution])
+    finding = wording.finding(event["kind"], features, lambda name: units.get(name, ""))
+    return f"{wording.shorten(event['key'])}: {finding}" if named else finding
+
+
+def _value(value: float | str | None, digits: int) -> str:
+    if value is None:
+        return "-"
+    return wording.shorten(value) if isinstance(value, str) else wording.number(value, digits)
+
+
+def _score(score: float | None) -> str:
+    return "-" if score is None else f"{score:.2f}"
+
+
+def _moment(seconds: float | None) -> str:
+    return "-" if seconds is None else wording.moment(seconds)
+
+
+def _age(seconds: float | None) -> str:
+    if seconds is None:
+        return "-"
+    age = round(time.time() - seconds)
+    return f"{wording.duration(abs(age))} {'ago' if age >= 0 else 'ahead'}"
+
+
+def _table(head: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """Columns that are never cut or folded, so that ids can be copied and lines searched."""
+    if not rows:
+        return ""
+    lines = [[title.upper() for title in head], *rows] if head else rows
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join(
+        "  ".join(
+            cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)
+        ).rstrip()
+        for line in lines
+    )
