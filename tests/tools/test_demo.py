@@ -5,7 +5,7 @@ import subprocess
 import sys
 from itertools import takewhile
 
-from streamer.tools.demo.shuttle import shuttle_feed
+from streamer.tools.demo import pumps
 from tests.support.daemon import eventually
 
 DEMO = [sys.executable, "-m", "streamer", "demo"]
@@ -21,16 +21,20 @@ def test_the_demo_finds_the_faults_on_the_embedded_broker_and_ends():
     assert (result.returncode, result.stderr) == (0, "")
     assert "librdkafka's embedded test broker" in result.stdout
     assert re.search(r"Metrics +http://127.0.0.1:\d+/metrics", result.stdout)
-    assert "3 of 3 fault runs found" in result.stdout
+    text = " ".join(result.stdout.split())
+    assert re.search(r"4 of 4 faults found in [\d,]+ records, with 0 false alarms", text)
+    assert re.search(r"pump-3: flow is [\d.]+ l/s, below the expected [\d.]+ l/s", text)
+    assert re.search(r"pump-4: vibration has drifted to [\d.]+ mm/s", text)
+    assert "pump-2: no record has arrived for" in text
 
 
 def test_an_interrupt_stops_the_daemon_and_deletes_the_topics_on_a_real_broker(broker):
     before = demo_topics(broker)
-    command = [*DEMO, "--brokers", broker.address, "--rate", "1000"]
+    command = [*DEMO, "--brokers", broker.address, "--rate", "2000"]
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
     ) as demo:
-        shown = "".join(takewhile(lambda line: "Incident at" not in line, demo.stdout))
+        shown = "".join(takewhile(lambda line: "What happened" not in line, demo.stdout))
         assert demo_topics(broker) > before
         demo.send_signal(signal.SIGINT)
         _, complaints = demo.communicate(timeout=60)
@@ -42,5 +46,5 @@ def test_an_interrupt_stops_the_daemon_and_deletes_the_topics_on_a_real_broker(b
         assert probe.connect_ex(("127.0.0.1", port)) != 0
 
 
-def test_the_labels_are_not_sent():
-    assert not any(b"anomaly" in message for message in shuttle_feed().messages)
+def test_the_records_do_not_tell_of_the_faults():
+    assert {tuple(record) for record in pumps.records()} == {("pump", "time", *pumps.UNITS)}

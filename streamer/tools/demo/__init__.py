@@ -1,1 +1,1 @@
-"""Real sensor data, through a Kafka socket, into a real daemon process."""
+"""A simulated fleet of pumps, through a Kafka socket, into a real daemon process."""

@@ -72,7 +72,7 @@ def _environment(brokers: str, name: str, **more: object) -> Environment:
     kafka = {
         "brokers": brokers,
         "group": name,
-        "topic": f"{name}.shuttle",
+        "topic": f"{name}.pumps",
         "alerts_topic": f"{name}.alerts",
         "state_topic": f"{name}.state",
         **more,

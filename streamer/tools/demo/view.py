@@ -1,21 +1,20 @@
-"""What the demo shows."""
+"""What the demo shows: each alert as an operator would get it, beside what really happened."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from typing import Any
 
 import msgspec
 from rich.console import Console
-from rich.padding import Padding
 from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Table
 from rich.text import Text
 
-from streamer.events import Contribution, KafkaSource
-from streamer.tools.demo.shuttle import FAULT_ROWS, Feed
+from streamer import wording
+from streamer.events import Contribution, Kind
+from streamer.tools.demo.pumps import DAY, DAYS, FAULTS, HOUR, PUMPS, START, STEP, UNITS, Fault
 
-_BAR_CELLS = 20
-_LASTING_RECORDS = 10
+_LABEL_CELLS = 14
 
 
 class Alert(msgspec.Struct):
@@ -23,19 +22,20 @@ class Alert(msgspec.Struct):
 
     incident: str
     type: str
-    score: float
-    records: int
-    source: KafkaSource
+    kind: Kind
+    key: str
+    time: datetime
     features: list[Contribution]
+    reason: str | None = None
 
 
 class View:
-    def __init__(self, feed: Feed) -> None:
-        self._feed = feed
+    def __init__(self, records: int) -> None:
+        self._records = records
         self._console = Console(highlight=False, markup=False)
-        self._open: dict[str, tuple[int, Alert]] = {}
-        self._found: set[int] = set()
-        self._elsewhere: Counter[str] = Counter()
+        self._found: set[Fault] = set()
+        self._incidents: set[str] = set()
+        self._false_alarms = 0
         self.progress = Progress(
             BarColumn(24),
             TextColumn("{task.completed:,.0f} of {task.total:,.0f} records"),
@@ -44,91 +44,79 @@ class View:
             transient=True,
             disable=not self._console.is_terminal,
         )
-        self._task = self.progress.add_task("", total=len(feed.messages))
+        self._task = self.progress.add_task("", total=records)
 
-    def fact(self, label: str, text: str) -> None:
+    def fact(self, label: str, text: str | Text) -> None:
         line = Table.grid()
-        line.add_column(width=9, style="bold")
+        line.add_column(width=_LABEL_CELLS, style="bold")
         line.add_column(overflow="fold")
         line.add_row(label, text)
         self._console.print(line)
 
     def introduce(self) -> None:
         self.fact(
-            "Data",
-            f"{len(self._feed.messages):,} readings of nine space shuttle sensors (UCI Statlog, "
-            f"as shipped by River), arranged so that {len(self._feed.faults)} runs of "
-            f"{FAULT_ROWS} recorded faults interrupt normal operation. The daemon gets no labels.",
+            "Fleet",
+            f"{len(PUMPS)} simulated water pumps of different sizes, which run fast by day and "
+            f"slowly by night. Each reports {', '.join(UNITS)} every {wording.duration(STEP)}. "
+            f"In {DAYS} days, {len(FAULTS)} things go wrong. The daemon is told nothing but "
+            "which fields hold the pump's name and the time.",
         )
 
     def begin(self, url: str) -> None:
         self.fact("Metrics", f"{url}/metrics")
-        self._console.print()
 
-    def stream(self, status: Mapping[str, Any]) -> None:
-        """Show one stream of the daemon's /status."""
-        model = status["model"]
-        state = f"{status['state']}, model {model['number']}" if model else "warming up"
-        self.progress.update(self._task, completed=status["records"], description=state)
+    def streams(self, streams: Sequence[Mapping[str, Any]]) -> None:
+        """Show the progress of the streams in the daemon's /status."""
+        if streams:
+            learning = any(stream["state"] == "warming_up" for stream in streams)
+            now = _when(max(stream["last_time"] or START for stream in streams) - START)
+            self.progress.update(
+                self._task,
+                completed=sum(stream["records"] for stream in streams),
+                description=f"{now}, {'learning what is normal' if learning else 'watching'}",
+            )
 
     def event(self, event: Alert) -> None:
-        """An incident is shown when it ends, since only then is it known to have been brief."""
-        opened, _ = self._open.get(event.incident, (event.source.offset, None))
-        self._open[event.incident] = opened, event
-        if event.type == "resolved":
-            self._incident(*self._open.pop(event.incident))
+        if event.incident in self._incidents:  # The embedded broker may repeat an event.
+            if event.type == "resolved":
+                ending = "is normal again" if event.reason == "recovered" else "has a new normal"
+                self._at(event, Text(f"{event.key} {ending}.", "green"))
+            return
+        self._incidents.add(event.incident)
+        finding = wording.finding(event.kind, event.features, lambda name: UNITS.get(name, ""))
+        self._console.print()
+        self._at(event, Text(f"{event.key}: {finding}.", "bold red"))
+        self.fact("", Text(self._truth(event), "dim"))
 
     def conclude(self) -> None:
-        for opened, last in self._open.values():
-            self._incident(opened, last)
+        missed = "".join(f" Missed on {f.pump}: {f.story}." for f in FAULTS if f not in self._found)
         self._console.print()
         self.fact(
             "Result",
-            f"{len(self._found)} of {len(self._feed.faults)} fault runs found. Incidents in "
-            f"readings that the data set labels normal: {self._elsewhere['lasting']} lasting, and "
-            f"{self._elsewhere['spike']} brief spikes, which incidents.min_score can thin out.",
+            f"{len(self._found)} of {len(FAULTS)} faults found in {self._records:,} records, "
+            f"with {wording.count(self._false_alarms, 'false alarm')}.{missed}",
         )
         self.fact("Next", "streamer replay FILE.csv, or streamer check --brokers B --topic T")
 
-    def _incident(self, opened: int, last: Alert) -> None:
-        faults = self._feed.faults_between(opened, last.source.offset)
-        self._found.update(faults)
-        kind = "lasting" if faults or last.records >= _LASTING_RECORDS else "spike"
-        self._elsewhere[kind] += not faults
-        if kind == "spike":
-            main = last.features[0]
-            self._console.print(
-                f"  spike at record {opened:,}, score {last.score:.1f}: "
-                f"{main.name} = {_number(main.observed)}, expected {_number(main.expected)}",
-                style="dim",
-            )
-            return
-        truth = ", ".join(f"fault run {number}" for number in faults) or "labelled normal"
-        self._console.print(
-            Text.assemble(
-                (f"\nIncident at record {opened:,}", "bold red"),
-                f": {last.records} anomalous records, peak score {last.score:.1f} ",
-                (f"({truth})", "dim"),
-            ),
-            Padding(_contributions(last.features), (0, 2, 1, 2), expand=False),
-        )
+    def _at(self, event: Alert, text: Text) -> None:
+        self.fact(_when(event.time.timestamp() - START), text)
+
+    def _truth(self, event: Alert) -> str:
+        time = event.time.timestamp() - START
+        for fault in FAULTS:
+            if fault.pump == event.key and fault.start <= time <= fault.end:
+                self._found.add(fault)
+                delay = time - fault.start
+                when = f"{wording.duration(delay)} earlier" if delay else "at that moment"
+                return f"What happened: {fault.story}, {when}."
+        self._false_alarms += 1
+        return "A false alarm: nothing was wrong."
 
 
-def _contributions(features: Sequence[Contribution]) -> Table:
-    table = Table.grid(padding=(0, 1))
-    for justify in ("left", "right", "left", "right", "right"):
-        table.add_column(justify=justify)
-    for feature in features:
-        table.add_row(
-            Text(f"{feature.name} =", "bold"),
-            _number(feature.observed),
-            Text(" expected", "dim"),
-            _number(feature.expected),
-            f" {feature.share:.0%}",
-            Text("━" * round(feature.share * _BAR_CELLS), "red"),
-        )
-    return table
-
-
-def _number(value: float | str | None) -> str:
-    return f"{round(value, 1) + 0:,g}" if isinstance(value, float) else str(value)
+def _when(seconds: float) -> str:
+    """
+    >>> _when(3 * DAY + 10.5 * HOUR)
+    'Day 4, 10:30'
+    """
+    day, rest = divmod(int(seconds), DAY)
+    return f"Day {day + 1}, {rest // HOUR:02}:{rest % HOUR // 60:02}"
