@@ -92,6 +92,8 @@ class Answer(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The incidents that a reset has ended."""
     streams: list[dict[str, Any]] = []
     """For `inspect`, as in /status."""
+    units: dict[str, str] = {}
+    """Of the features that `streams` name."""
     mutes: list[MuteWindow] = []
     """All of them for a list of streams, and those that are left after `unmute`."""
     more: bool = False

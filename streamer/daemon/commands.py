@@ -303,18 +303,19 @@ def _similar(key: str, streams: Sequence[StreamStatus]) -> list[str]:
 def _inspect(command: Inspect, engine: Engine, blank: Answer, units: Units) -> list[Answer]:
     streams, key = engine.status(), command.key
     if key is None:
-        worst = heapq.nlargest(
-            command.limit or len(streams),
-            streams,
-            key=lambda stream: severity((e.score for e, _ in stream.incidents), stream.score),
+        chosen, learned = (
+            heapq.nlargest(command.limit or len(streams), streams, key=_severity),
+            None,
         )
-        described = [describe(blank.partition, stream) for stream in worst]
         last = replace(blank, found=bool(streams), keys=len(streams), mutes=mutes_of(engine))
-    elif own := [stream for stream in streams if serves(stream, key)]:
-        described = [describe(blank.partition, s, learned_by(engine, key, units)) for s in own]
-        last = replace(blank, found=True, keys=len(own))
+    elif chosen := [stream for stream in streams if serves(stream, key)]:
+        last, learned = replace(blank, found=True, keys=len(chosen)), learned_by(engine, key)
     else:
         return [replace(blank, similar=_similar(key, streams))]
+    names = {f.name for stream in chosen for event, _ in stream.incidents for f in event.features}
+    names |= {feature["name"] for feature in (learned or {}).get("features", ())}
+    last = replace(last, units={name: unit for name in names if (unit := units(name))})
+    described = [describe(blank.partition, stream, learned) for stream in chosen]
     portions: list[list[dict[str, object]]] = [[]]
     size = 0
     for stream in described:
@@ -327,3 +328,7 @@ def _inspect(command: Inspect, engine: Engine, blank: Answer, units: Units) -> l
         *(replace(blank, streams=portion, more=True) for portion in portions[:-1]),
         replace(last, streams=portions[-1]),
     ]
+
+
+def _severity(stream: StreamStatus) -> tuple[float, float]:
+    return severity((event.score for event, _ in stream.incidents), stream.score)

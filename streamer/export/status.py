@@ -12,7 +12,6 @@ from streamer.commands import MuteWindow
 from streamer.engine import Engine, StreamStatus
 from streamer.events import Event
 from streamer.settings.input import matches
-from streamer.wording import Units
 
 Statuses = Mapping[Any, Sequence[StreamStatus]]
 """The streams of each owned partition, by its number, or by "TOPIC:NUMBER" with several topics.
@@ -56,15 +55,12 @@ def mutes_of(engine: Engine) -> list[MuteWindow]:
     return [MuteWindow(*mute) for mute in engine.mutes()]
 
 
-def learned_by(engine: Engine, key: str, units: Units) -> Learned | None:
-    """The key's usual values, modes, cycles and recent incidents, with its units and mutes."""
+def learned_by(engine: Engine, key: str) -> Learned | None:
+    """The key's usual values, modes, cycles and recent incidents, and its mutes."""
     if (inspection := engine.inspect(key)) is None:
         return None
     learned: Learned = msgspec.to_builtins(inspection)
-    return learned | {
-        "units": {f.name: unit for f in inspection.features if (unit := units(f.name))},
-        "mutes": [mute for mute in mutes_of(engine) if matches(key, mute.pattern)],
-    }
+    return learned | {"mutes": [mute for mute in mutes_of(engine) if matches(key, mute.pattern)]}
 
 
 def count_states(statuses: Statuses) -> dict[str, int]:

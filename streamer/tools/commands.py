@@ -94,6 +94,7 @@ class Streams(msgspec.Struct):
     """As in /status, worst first."""
     total: int
     """Before the limit was applied."""
+    units: dict[str, str]
     mutes: list[MuteWindow]
     unanswered: int
     """Partitions whose streams are missing."""
@@ -201,6 +202,7 @@ def inspect(settings: KafkaSettings, key: str | None, limit: int | None, wait: f
     return Streams(
         sorted(in_order, key=_severity, reverse=True)[:limit],
         sum(answer.keys for answer in reply.answers),
+        {name: unit for answer in reply.answers for name, unit in answer.units.items()},
         sorted({mute for answer in reply.answers for mute in answer.mutes}),
         reply.missing,
     )

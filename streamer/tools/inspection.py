@@ -25,13 +25,16 @@ def as_json(found: Streams) -> str:
 
 
 def show(found: Streams, key: str | None) -> None:
-    parts = _overview(found) if key is None else [p for s in found.streams for p in _details(s)]
+    if key is None:
+        parts = _overview(found)
+    else:
+        parts = [part for stream in found.streams for part in _details(stream, found.units)]
     click.echo("\n\n".join(filter(None, parts)))
 
 
 def _overview(found: Streams) -> list[str]:
     rows = [
-        [_name(s), _state(s), _score(s["score"]), _age(s["last_time"]), _news(s)]
+        [_name(s), _state(s), _score(s["score"]), _age(s["last_time"]), _news(s, found.units)]
         for s in found.streams
     ]
     rest = found.total - len(rows)
@@ -42,9 +45,8 @@ def _overview(found: Streams) -> list[str]:
     ]
 
 
-def _details(stream: Stream) -> list[str]:
+def _details(stream: Stream, units: dict[str, str]) -> list[str]:
     learned = stream.get("learned") or {}
-    units: dict[str, str] = learned.get("units", {})
     last, model = stream["last_time"], stream["model"]
     facts = {
         "key": f"{_name(stream)}, in partition {stream['partition']}",
@@ -122,9 +124,9 @@ def _state(stream: Stream) -> str:
     return ", ".join(words + ["muted"] * stream["muted"])
 
 
-def _news(stream: Stream) -> str:
+def _news(stream: Stream, units: dict[str, str]) -> str:
     worst = max(stream["open_incidents"], key=lambda event: event["score"], default=None)
-    return _finding(worst, {}, named=stream["shared"]) if worst else stream["unscored"] or ""
+    return _finding(worst, units, named=stream["shared"]) if worst else stream["unscored"] or ""
 
 
 def _finding(event: Any, units: dict[str, str], named: bool) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import time
+from datetime import UTC, datetime
 
 import numpy as np
 
@@ -42,8 +43,13 @@ class Plant:
         for home, records in partitions.items():
             self.broker.send(self.topic, records, keys=[r["pump"] for r in records], partition=home)
 
-    def daemon(self, **settings):
-        return Daemon(self.broker.address, self.topic, settings=SETTINGS | settings, forked=True)
+    def clock(self):
+        """The time of the next minute, as `mute --from` takes it."""
+        return datetime.fromtimestamp(self.start + 60 * self.minute, UTC).isoformat()
+
+    def daemon(self, faults=None, **settings):
+        options = {"settings": SETTINGS | settings, "faults": faults, "forked": True}
+        return Daemon(self.broker.address, self.topic, **options)
 
     def events(self):
         """All events, once the input has been read."""

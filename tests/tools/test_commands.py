@@ -1,6 +1,9 @@
 import json
+import re
+import time
 
 import msgspec
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -9,9 +12,11 @@ from streamer.events import Feedback
 from tests.support.command import error_line, streamer
 from tests.support.daemon import Daemon, eventually
 from tests.support.kafka import unique
+from tests.support.plant import HISTORY, Plant
 from tests.support.pump import FAULT, PUMP_SETTINGS, pump_rows
 
 SETTINGS = PUMP_SETTINGS | {"kafka.instance_id": "only"}
+ODD = "[red]\x1b[2J süd"
 
 
 def feedback(broker, group, incident, verdict):
@@ -74,6 +79,99 @@ def test_without_an_answers_topic_a_verdict_is_queued_in_the_form_that_any_daemo
     assert (result.exit_code, "is queued" in result.stderr) == (0, True)
     (message,) = broker.read(topic)
     assert msgspec.json.decode(message.value, type=Feedback) == Feedback("0" * 20, "real")
+
+
+@pytest.fixture(scope="module")
+def running(broker):
+    """One daemon, of whose three partitions one is empty."""
+    plant = Plant(broker, {"pump-1": 0, "pump-2": 0, ODD: 2})
+    plant.run(HISTORY - 10)
+    plant.run(10, shaking=["pump-2"])
+    with plant.daemon(**{"features.vibration.unit": "mm/s"}) as daemon:
+        plant.events()
+        yield plant, daemon
+
+
+def test_inspect_and_the_status_route_give_the_same_facts(running):
+    plant, daemon = running
+    stream = plant.inspect("pump-1")
+    usual = {feature["name"]: feature for feature in stream["learned"]["features"]}
+    assert 56 < usual["heat"]["low"] < usual["heat"]["usual"] < usual["heat"]["high"] < 64
+    assert stream["last_time"] == plant.start + 60 * (HISTORY - 1)
+    eventually(lambda: json.loads(daemon.get("/status?key=pump-1"))["streams"] == [stream])
+
+
+def test_the_list_starts_with_the_worst_stream_and_shows_odd_keys_as_text(running):
+    plant, _ = running
+    listed = plant.succeeds("inspect")
+    assert re.match(r"pump-2 +novelty .* vibration is 0\.\d+ mm/s, above", listed.splitlines()[1])
+    assert "\x1b" not in listed
+    assert "[red]" in listed
+    assert "and 2 other streams" in plant.succeeds("inspect", "--limit=1")
+
+
+@pytest.mark.parametrize("words", [["inspect"], ["reset"], ["mute", "--for=1h"]])
+def test_an_unknown_key_fails_names_the_nearest_and_changes_nothing(running, words):
+    plant, _ = running
+    assert "'Pump-22'; the nearest: 'pump-2'" in error_line(plant.command(*words, "Pump-22"))
+    assert json.loads(plant.succeeds("inspect", "--json"))["mutes"] == []
+
+
+def test_unmute_names_the_mutes_that_are_left(running):
+    plant, _ = running
+    assert "newest is of" not in plant.succeeds("mute", "pump-*", "--for=2h")
+    assert "there are mutes of 'pump-*'" in error_line(plant.command("unmute", "pump-1"))
+    plant.succeeds("mute", "pump-1", "--for=2h", "--from=2099-01-01 08:00")
+    assert "2099-01-01 10:00:00 UTC" in plant.succeeds("inspect", "pump-1")
+    assert "also falls under 'pump-*'" in plant.succeeds("unmute", "pump-1")
+    plant.succeeds("unmute", "pump-*")
+
+
+def test_a_mute_that_the_records_have_already_passed_says_so(running):
+    plant, _ = running
+    assert "newest is of" in plant.succeeds("mute", "pump-1", "--for=1h", "--from=2020-01-01")
+    plant.command("unmute", "pump-1")
+
+
+def test_without_a_daemon_a_mute_is_queued_for_the_next_and_inspect_fails(broker):
+    plant = Plant(broker, {"pump-1": 0})
+    plant.run(HISTORY)
+    with plant.daemon() as daemon:
+        plant.events()
+        daemon.stop()
+    assert "is queued" in plant.succeeds("mute", "pump-1", "--for=1h", wait="1s")
+    assert "No daemon answered" in error_line(plant.command("inspect", wait="1s"))
+    plant.run(3)
+    plant.run(10, shaking=["pump-1"])
+    with plant.daemon():
+        assert plant.events() == []
+        assert plant.inspect("pump-1")["muted"]
+
+
+@pytest.mark.parametrize(
+    ("words", "complaint"),
+    [
+        (["--for=soon"], "expected a duration"),
+        (["--for=0s"], "expected a duration"),
+        (["--for=1h", "--from=25:00"], "expected a time"),
+        (["--for=1h", "--from=03/04/2027"], "expected a time"),
+        (["--for=9999999d"], "between the years"),
+    ],
+)
+def test_a_mute_s_times_are_checked_before_anything_is_sent(broker, words, complaint):
+    result = streamer("mute", "pump-1", *words, "--brokers", broker.address, "--group", unique())
+    assert (result.exit_code > 0, complaint in result.stderr) == (True, True)
+
+
+def test_a_mute_s_start_is_read_in_the_zone_of_the_input(broker):
+    group = unique()
+    topic = broker.topic(name=f"{group}.feedback")
+    for start in ("2027-07-01 08:00", "2027-07-01 08:00:00 UTC", "03:00"):
+        words = "mute", "*", "--for=1h", "--from", start, "--brokers", broker.address
+        streamer(*words, "--group", group, settings={"input.timezone": "Asia/Tokyo"})
+    local, utc, next_night = (mute["start"] for mute in broker.read_json(topic))
+    assert utc - local == 9 * 3600
+    assert (next_night % 86400, -60 < next_night - time.time() < 86400) == (18 * 3600, True)
 
 
 FIELDS = st.sampled_from(["id", "sent", "incident", "verdict", "key", "pattern", "start", "end"])
