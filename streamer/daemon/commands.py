@@ -24,11 +24,12 @@ from streamer.daemon.watch import TopicWatch, View
 from streamer.engine import Engine, StreamStatus
 from streamer.errors import StreamerError
 from streamer.events import Event, Feedback
-from streamer.export.status import describe, learned_by, mutes_of, serves
+from streamer.export.status import describe, learned_by, mutes_of, stream_of
 from streamer.kafka import plain, topics
 from streamer.kafka.client import Client, Interrupted
 from streamer.settings import Settings
 from streamer.settings.input import matches
+from streamer.settings.kafka import KafkaSettings
 from streamer.state import Head
 from streamer.wording import Units, units_of
 
@@ -64,8 +65,8 @@ class _Read(NamedTuple):
 class CommandLog:
     """The feedback topic, which every replica reads from its start, and the way back."""
 
-    def __init__(self, client: Client, settings: Settings, watch: TopicWatch) -> None:
-        self.settings, self.units = settings.kafka, units_of(settings)
+    def __init__(self, client: Client, settings: KafkaSettings, watch: TopicWatch) -> None:
+        self.settings = settings
         self._client, self._watch = client, watch
         self._read = _Read(self._topic_id or "", [])
         self._ids: set[str] = set()
@@ -189,7 +190,10 @@ class Commands:
     offset past the other commands without applying them.
     """
 
-    def __init__(self, source: CommandLog, topic: str, partition: int | str, head: Head) -> None:
+    def __init__(
+        self, source: CommandLog, settings: Settings, topic: str, partition: int | str, head: Head
+    ) -> None:
+        self._settings = settings
         self._source, self._topic, self._partition = source, topic, partition
         self._topic_id = head.feedback_topic_id
         self._feedback_offset, self._offset = head.feedback_offset, head.commands_offset
@@ -233,9 +237,10 @@ class Commands:
             if command.topic not in ("", blank.topic):
                 answers = [blank]
             elif isinstance(command, Inspect):
-                answers = _inspect(command, engine, blank, self._source.units)
+                answers = _inspect(command, engine, blank, units_of(self._settings))
             else:
-                answers, changed = [_carry_out(command, engine, blank, events)], True
+                answers = [_carry_out(command, engine, self._settings, blank, events)]
+                changed = True
                 if answers[0].found:
                     fields = {k: v for k, v in msgspec.to_builtins(command).items() if v}
                     self._log.info(f"{fields.pop('command')} applied", **fields)
@@ -265,14 +270,18 @@ class Commands:
 
 
 def _carry_out(
-    command: Judge | Mute | Unmute | Reset, engine: Engine, blank: Answer, events: list[Event]
+    command: Judge | Mute | Unmute | Reset,
+    engine: Engine,
+    settings: Settings,
+    blank: Answer,
+    events: list[Event],
 ) -> Answer:
     """Adds to `events` those that the command causes."""
     match command:
         case Judge(incident=incident, verdict=verdict):
             return replace(blank, found=engine.feedback(Feedback(incident, verdict)))
         case Mute():
-            return _mute(command, engine, blank)
+            return _mute(command, engine, settings, blank)
         case Unmute(pattern=pattern):
             return replace(blank, found=engine.unmute(pattern), mutes=mutes_of(engine))
         case Reset(key=key):
@@ -282,11 +291,12 @@ def _carry_out(
             return replace(blank, found=True, keys=1, resolved=[e.incident for e in resolved])
 
 
-def _mute(command: Mute, engine: Engine, blank: Answer) -> Answer:
-    """A pattern is kept for keys yet to come. A single key must be one that may be here."""
+def _mute(command: Mute, engine: Engine, settings: Settings, blank: Answer) -> Answer:
+    """A pattern is kept for keys yet to come, and any key where the shared stream may score it."""
     streams, pattern = engine.status(), command.pattern
     own = [stream for stream in streams if not stream.shared and matches(stream.key, pattern)]
-    if not (own or "*" in pattern or any(stream.shared for stream in streams)):
+    is_full = sum(not stream.shared for stream in streams) >= settings.keys.limit
+    if not (own or "*" in pattern or is_full or settings.detector.peers == "always"):
         return replace(blank, similar=_similar(pattern, streams))
     engine.mute(pattern, command.start, command.end)
     last_time = max((s.last_time for s in own if s.last_time is not None), default=None)
@@ -308,8 +318,8 @@ def _inspect(command: Inspect, engine: Engine, blank: Answer, units: Units) -> l
             None,
         )
         last = replace(blank, found=bool(streams), keys=len(streams), mutes=mutes_of(engine))
-    elif chosen := [stream for stream in streams if serves(stream, key)]:
-        last, learned = replace(blank, found=True, keys=len(chosen)), learned_by(engine, key)
+    elif (learned := learned_by(engine, key)) and (own := stream_of(key, streams)):
+        chosen, last = [own], replace(blank, found=True, keys=1)
     else:
         return [replace(blank, similar=_similar(key, streams))]
     names = {f.name for stream in chosen for event, _ in stream.incidents for f in event.features}

@@ -64,7 +64,9 @@ class Partition:
         """Until the input that was published before has been read again."""
         now = time.monotonic()
         self._schedule = Schedule(shared.settings.daemon, now, self.position, self._published)
-        self._commands = Commands(shared.commands, self.place.topic, self.label, self._head)
+        self._commands = Commands(
+            shared.commands, shared.settings, self.place.topic, self.label, self._head
+        )
         self._outbox = Outbox(shared.settings.kafka, self.place)
         self._pending: _Pending | None = None
         self._batch: Messages | None = None

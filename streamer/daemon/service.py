@@ -88,7 +88,7 @@ def _shared(settings: Settings) -> Shared:
         workers=Workers(),
         watch=watch,
         committer=Committer(kafka, client, watch, metrics),
-        commands=CommandLog(client, settings, watch),
+        commands=CommandLog(client, kafka, watch),
         metrics=metrics,
         alertmanager=Alertmanager(settings, metrics),
     )

@@ -46,9 +46,10 @@ def open_incidents(statuses: Statuses, now: float, max_age: float) -> Iterator[O
                 yield OpenIncident(event, start, is_recent or (event.kind == "silence" and is_live))
 
 
-def serves(stream: StreamStatus, key: str) -> bool:
-    """The shared stream knows a key only while that has an open incident."""
-    return any(e.key == key for e, _ in stream.incidents) if stream.shared else stream.key == key
+def stream_of(key: str, streams: Sequence[StreamStatus]) -> StreamStatus | None:
+    """A partition's stream for this key, or else its shared one, which may know the key."""
+    candidates = (stream for stream in streams if stream.shared or stream.key == key)
+    return min(candidates, key=lambda stream: stream.shared, default=None)
 
 
 def mutes_of(engine: Engine) -> list[MuteWindow]:
@@ -102,26 +103,28 @@ def document(
     statuses: Statuses, inspector: Inspector, key: str | None = None, state: str | None = None
 ) -> bytes:
     """JSON for the streams that have this `key` and `state`; the counts cover all of them."""
-    chosen = [
-        (partition, stream)
-        for partition in sorted(statuses)
-        for stream in statuses[partition]
-        if (key is None or key == stream.key or serves(stream, key))
-        and state in (None, stream.state)
-    ]
-    learned = {} if key is None else inspector([(p, key) for p, s in chosen if serves(s, key)])
+    chosen = (
+        [describe(p, stream) for p in sorted(statuses) for stream in statuses[p]]
+        if key is None
+        else _describe_key(statuses, inspector, key)
+    )
     return msgspec.json.encode(
         {
             "partitions": sorted(statuses),
             "counts": count_states(statuses),
-            "streams": [
-                describe(
-                    p, s, learned.get((p, key)) if key is not None and serves(s, key) else None
-                )
-                for p, s in chosen
-            ],
+            "streams": [stream for stream in chosen if state in (None, stream["state"])],
         }
     )
+
+
+def _describe_key(statuses: Statuses, inspector: Inspector, key: str) -> list[dict[str, object]]:
+    found = {(p, key): one for p in sorted(statuses) if (one := stream_of(key, statuses[p]))}
+    learned = inspector(list(found))
+    return [
+        describe(place[0], stream, learned.get(place))
+        for place, stream in found.items()
+        if stream.key == key or learned.get(place)
+    ]
 
 
 def describe(

@@ -229,6 +229,8 @@ def mute(
     said = f"{pattern!r} is muted {span}."
     if "*" in pattern:
         said += f" It matches {wording.count(keys, 'key')} so far."
+    elif not keys:
+        said += " The key has no stream of its own, so its spelling could not be checked."
     last = max((a.last_time for a in reply.found if a.last_time is not None), default=None)
     if last is not None and (
         last > command.end or (start is None and abs(last - now) > _CLOCK_OFF)

@@ -28,7 +28,7 @@ def show(found: Streams, key: str | None) -> None:
     if key is None:
         parts = _overview(found)
     else:
-        parts = [part for stream in found.streams for part in _details(stream, found.units)]
+        parts = [part for stream in found.streams for part in _details(key, stream, found.units)]
     click.echo("\n\n".join(filter(None, parts)))
 
 
@@ -45,12 +45,18 @@ def _overview(found: Streams) -> list[str]:
     ]
 
 
-def _details(stream: Stream, units: dict[str, str]) -> list[str]:
+def _details(key: str, stream: Stream, units: dict[str, str]) -> list[str]:
+    own = [event for event in stream["open_incidents"] if event["key"] == key]
+    state = (
+        "it has no stream of its own; this is the shared one"
+        if stream["shared"]
+        else _state(stream)
+    )
     learned = stream.get("learned") or {}
     last, model = stream["last_time"], stream["model"]
     facts = {
-        "key": f"{_name(stream)}, in partition {stream['partition']}",
-        "state": _state(stream),
+        "key": f"{wording.shorten(key) or repr('')}, in partition {stream['partition']}",
+        "state": state,
         "not scored": stream["unscored"],
         "score": stream["score"] is not None and f"{_score(stream['score'])}; above 1 is anomalous",
         "last record": last is not None and f"{wording.moment(last)}, {_age(last)}",
@@ -58,8 +64,7 @@ def _details(stream: Stream, units: dict[str, str]) -> list[str]:
         "model": model and f"number {model['number']}, {model['age_records']:,} records old",
     }
     lines = [[name, text] for name, text in facts.items() if text]
-    for event in stream["open_incidents"]:
-        lines.append([event["kind"], _finding(event, units, named=stream["shared"])])
+    lines += [[event["kind"], _finding(event, units)] for event in own]
     return [
         _table([], lines),
         _features(learned.get("features", []), learned.get("cycles", {}), units),
@@ -76,10 +81,11 @@ def _features(features: Sequence[Any], cycles: dict[str, str], units: dict[str, 
         bounded = low is not None and high is not None
         digits = wording.digits_apart(low, high, 3) if bounded else 3
         span = f"{wording.number(low, digits)} to {wording.number(high, digits)}" if bounded else ""
-        cycle = f"follows the {cycles[name]}" if name in cycles else ""
+        note = f"follows the {cycles[name]}" if name in cycles else ""
+        note = note if bounded or feature["usual"] is not None else "not watched yet"
         usual = _value(feature["usual"], digits)
         rows.append(
-            [wording.shorten(name), usual, span, wording.shorten(units.get(name, "")), cycle]
+            [wording.shorten(name), usual, span, wording.shorten(units.get(name, "")), note]
         )
     return _table(["feature", "usual", "usual range", "", ""], rows)
 
@@ -100,7 +106,7 @@ def _incidents(incidents: Sequence[Any]) -> str:
             incident["id"],
             incident["kind"],
             _moment(incident["opened"]),
-            _moment(incident["resolved"]),
+            "still open" if incident["open"] else _moment(incident["resolved"]),
             _score(incident["score"]),
             incident["verdict"] or "-",
         ]
@@ -126,13 +132,16 @@ def _state(stream: Stream) -> str:
 
 def _news(stream: Stream, units: dict[str, str]) -> str:
     worst = max(stream["open_incidents"], key=lambda event: event["score"], default=None)
-    return _finding(worst, units, named=stream["shared"]) if worst else stream["unscored"] or ""
+    if worst is None:
+        return stream["unscored"] or ""
+    return (f"{wording.shorten(worst['key'])}: " if stream["shared"] else "") + _finding(
+        worst, units
+    )
 
 
-def _finding(event: Any, units: dict[str, str], named: bool) -> str:
+def _finding(event: Any, units: dict[str, str]) -> str:
     features = msgspec.convert(event["features"], list[Contribution])
-    finding = wording.finding(event["kind"], features, lambda name: units.get(name, ""))
-    return f"{wording.shorten(event['key'])}: {finding}" if named else finding
+    return wording.finding(event["kind"], features, lambda name: units.get(name, ""))
 
 
 def _value(value: float | str | None, digits: int) -> str:

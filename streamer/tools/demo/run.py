@@ -64,7 +64,8 @@ def _play(
                 sender.send(None, message)
             sender.flush()
             _show_alerts(alerts, view)
-            view.streams(streams := daemon.status()["streams"])
+            streams = [stream for stream in daemon.status()["streams"] if not stream["shared"]]
+            view.streams(streams)
             scored = sum(stream["records"] for stream in streams)
         daemon.stop()
         for partition, end in alerts.end_offsets(list(alerts.assignment())).items():
