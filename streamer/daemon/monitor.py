@@ -9,8 +9,9 @@ import structlog
 from streamer.daemon.advice import Advice
 from streamer.daemon.assignment import Assignment
 from streamer.daemon.shared import Label, Shared
-from streamer.engine import StreamStatus
+from streamer.engine import Engine, StreamStatus
 from streamer.export import Health, Inspections, Notifier, Statuses
+from streamer.export.status import learned_by
 from streamer.kafka.client import Place
 
 log = structlog.get_logger()
@@ -56,6 +57,7 @@ class Monitor:
     def turn(self) -> None:
         self._board.health.loop_turned()
         self._systemd.watchdog()
+        self._board.inspections.answer(lambda label, key: learned_by(self._engines()[label], key))
         if (elapsed := time.monotonic() - self._reported_at) < _INTERVAL:
             return
         now = self._reported_at = time.monotonic()
@@ -143,8 +145,12 @@ class Monitor:
             label: partition.scorer.streams() for label, partition in running.items()
         }
         self._board.statuses = statuses
-        self._shared.metrics.streams(statuses)
+        engines = self._engines()
+        self._shared.metrics.streams(statuses, lambda label, key: engines[label].readings(key))
         self._shared.alertmanager.sync(
             {label: statuses[label] for label in running if not running[label].recovering}
         )
         self._advice.review(statuses)
+
+    def _engines(self) -> dict[Label, Engine]:
+        return {one.label: one.scorer.pipeline.engine for one in self._assignment.running.values()}
