@@ -144,6 +144,7 @@ class Engine:
             own = list(stream.incidents.values())
             events += self._ledger.resolve_each(stream, own, "new_normal", None)
             self._remove(stream)
+            self._stream(key)
         return events
 
     def resolve_idle(self) -> list[Event]:
