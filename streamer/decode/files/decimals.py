@@ -13,6 +13,7 @@ from streamer.errors import StreamerError
 _SPACES = " \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}'"
 """What may part thousands, whichever the decimal mark is."""
 _MINUS = "\N{MINUS SIGN}"
+_ONES = str.maketrans("23456789", "11111111")
 
 
 def _spelling(decimal: str, thousands: str) -> re.Pattern[str]:
@@ -38,7 +39,10 @@ def find_mark(cells: Iterable[str]) -> str | None:
     """The decimal mark that the cells prove, if any. Raises if they need one and prove none."""
     proven: set[str] = set()
     doubtful: dict[str, str] = {}
-    for cell in map(str.strip, cells):
+    shapes: dict[str, str] = {}  # cells that differ only in their digits are judged once
+    for cell in cells:
+        shapes.setdefault(cell.translate(_ONES), cell)
+    for cell in map(str.strip, shapes.values()):
         if ("," in cell or "." in cell) and not _ADDRESS.match(cell):
             point, comma = _WITH_POINT.match(cell), _WITH_COMMA.match(cell)
             if point and comma:
