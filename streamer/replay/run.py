@@ -21,7 +21,6 @@ from streamer.replay.scores import ExpectedWriter, ScoreWriter
 from streamer.replay.summary import Summary
 from streamer.report.builder import Report
 from streamer.report.incidents import SHARED, IncidentLog, Step
-from streamer.report.recording import readings
 from streamer.settings import Settings
 from streamer.stages import all_vectors
 
@@ -64,7 +63,7 @@ def replay(
                 if score_file:
                     score_file.add(scored.batch, output.scores)
                 if expected_file:
-                    expected_file.add(scored.batch, output.scores, readings(step))
+                    expected_file.add(scored.batch, output)
                 printed = print_events(list(map(inputs.relocate, output.events)))
                 summary.cut_short |= not (printed or report or scores or expected)
             if summary.cut_short:

@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from streamer.engine import Output
 from streamer.logs import printable
 from streamer.records import Batch
 from streamer.replay.inputs import Inputs
@@ -99,20 +100,19 @@ class ExpectedWriter:
     def __init__(self, file: TextIO, inputs: Inputs) -> None:
         self._table = _Table(file, inputs, "key,time,score,feature,observed,expected,low,high")
 
-    def add(
-        self, batch: Batch, scores: NDArray[np.floating], readings: Sequence[NDArray[np.float64]]
-    ) -> None:
-        """`readings` are the observed, expected, low and high values."""
+    def add(self, batch: Batch, output: Output) -> None:
+        scores, bands = output.scores, output.bands
+        assert bands
         moments = (batch.times * 1000).round().astype("datetime64[ms]")
         times = np.where(np.isnan(batch.times), "", np.datetime_as_string(moments, timezone="UTC"))
         of_records = [_keys(batch), times.astype(object), np.array(_numbers(scores), object)]
         names = np.array([cell(feature.name) for feature in batch.features], object)
-        found = np.argwhere(~np.isnan(readings[1]))
+        found = np.argwhere(~np.isnan(bands.expected))
         for start in range(0, len(found), self._READINGS_AT_ONCE):
             records, features = found[start : start + self._READINGS_AT_ONCE].T
             self._table.write(
                 batch.offsets[records],
                 *(column[records].tolist() for column in of_records),
                 names[features].tolist(),
-                *(_numbers(values[records, features]) for values in readings),
+                *(_numbers(values[records, features]) for values in bands),
             )

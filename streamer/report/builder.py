@@ -47,9 +47,7 @@ class Report:
         self._thresholds.add(step.output)
         self._records += len(step.batch)
         self._labelled = self._labelled or step.labels is not None
-        # A counter's column holds its total, and a category's a code: neither is worth a line.
-        kinds = ("number", "angle")
-        self._plottable.update(one.name for one in step.batch.features if one.kind in kinds)
+        self._plottable.update(one.name for one in step.batch.features if one.kind != "category")
 
     def write(self, file: TextIO, streams: Mapping[str, int], text: Mapping[str, Any]) -> None:
         """`streams` gives each one's number of records; `text` is the summary's part."""

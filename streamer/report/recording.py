@@ -20,14 +20,6 @@ _RECORD = np.dtype(
 """`stream` holds `hash(stream)`, and `opened` marks where a novelty opened."""
 
 
-def readings(step: Step) -> tuple[NDArray[np.float64], ...]:
-    """Observed, expected, low and high, each (records, features); NaN where there is none."""
-    bands = getattr(step.output, "bands", None)
-    if bands is None:
-        return step.batch.values, *[np.full_like(step.batch.values, np.nan)] * 3
-    return step.batch.values, bands.expected, bands.low, bands.high
-
-
 @dataclass(frozen=True)
 class Block:
     """One step, read back. Its features' values are read only if they are asked for."""
@@ -81,7 +73,8 @@ class Recording:
         records["refit"][output.refits] = True
         for event, place in zip(output.events, step.places, strict=True):
             records["opened"][place] |= (event.kind, event.type) == ("novelty", "opened")
-        observed, *band = readings(step)
+        assert output.bands
+        observed, *band = output.bands
         # As distances from the observed value, the band keeps its digits in half the space.
         distances = np.empty((3, *observed.shape), np.float32)
         origin = np.where(np.isnan(observed), 0, observed)
