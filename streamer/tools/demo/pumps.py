@@ -29,7 +29,7 @@ WORN = Fault("pump-4", 6 * DAY, DAYS * DAY, "a bearing began to wear")
 FAULTS = (BLOCKED, CUT_OFF, LEFT_ON, WORN)
 
 
-def records(seed: int = 0) -> Iterator[dict[str, float | str]]:
+def records(seed: int = 0) -> Iterator[dict[str, object]]:
     """All readings, in order of time."""
     noise = np.random.default_rng(seed)
     sizes = noise.uniform(0.7, 1.4, len(PUMPS)).tolist()

@@ -2,7 +2,8 @@
 
 import signal
 import time
-from itertools import islice
+from itertools import chain, islice
+from typing import Any
 
 import msgspec
 from kafka import KafkaConsumer
@@ -17,6 +18,8 @@ from streamer.tools.demo.view import Alert, View
 from streamer.tools.pace import paced
 
 _REFRESH_SECONDS = 0.2
+_PAUSE_SECONDS = 0.02
+"""Keeps the loop from spinning once all records have been sent."""
 _BACKLOG_SECONDS = 90
 _INPUT = {"STREAMER_INPUT__KEY": "pump", "STREAMER_INPUT__TIME": "time"}
 
@@ -63,17 +66,21 @@ def _play(
             for message in islice(messages, int(rate * _REFRESH_SECONDS) + 1):
                 sender.send(None, message)
             sender.flush()
+            time.sleep(_PAUSE_SECONDS)
             _show_alerts(alerts, view)
             streams = [stream for stream in daemon.status()["streams"] if not stream["shared"]]
             view.streams(streams)
             scored = sum(stream["records"] for stream in streams)
         daemon.stop()
-        for partition, end in alerts.end_offsets(list(alerts.assignment())).items():
-            while alerts.position(partition) < end:
-                _show_alerts(alerts, view)
+        _show_alerts(alerts, view)
 
 
 def _show_alerts(alerts: KafkaConsumer, view: View) -> None:
-    for messages in alerts.poll(timeout_ms=20).values():
-        for message in messages:
-            view.event(msgspec.json.decode(message.value, type=Alert))
+    """All that have been published so far, in order of time whatever their partitions."""
+    ends = alerts.end_offsets(list(alerts.assignment()))
+    messages: list[Any] = []
+    while any(alerts.position(partition) < end for partition, end in ends.items()):
+        messages += chain.from_iterable(alerts.poll(timeout_ms=20).values())
+    events = (msgspec.json.decode(message.value, type=Alert) for message in messages)
+    for event in sorted(events, key=lambda event: event.time):
+        view.event(event)

@@ -26,7 +26,6 @@ class Alert(msgspec.Struct):
     key: str
     time: datetime
     features: list[Contribution]
-    reason: str | None = None
 
 
 class View:
@@ -77,10 +76,9 @@ class View:
             )
 
     def event(self, event: Alert) -> None:
-        if event.incident in self._incidents:  # The embedded broker may repeat an event.
+        if event.incident in self._incidents:
             if event.type == "resolved":
-                ending = "is normal again" if event.reason == "recovered" else "has a new normal"
-                self._at(event, Text(f"{event.key} {ending}.", "green"))
+                self._at(event, Text(f"The alert on {event.key} is over.", "green"))
             return
         self._incidents.add(event.incident)
         finding = wording.finding(event.kind, event.features, lambda name: UNITS.get(name, ""))
