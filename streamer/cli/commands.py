@@ -84,7 +84,7 @@ def inspect(
         click.echo(inspection.as_json(found))
     else:
         inspection.show(found, key)
-    if found.unanswered:
+    if found.unanswered and key is None:
         _say(f"This may not be all: {found.unanswered} of the partitions did not answer.")
 
 

@@ -81,4 +81,5 @@ def _environment(brokers: str, name: str, **more: object) -> Environment:
 
 
 def _topic_names(settings: KafkaSettings) -> list[str]:
-    return [settings.topic, *(topic.name for topic in topics.own_topics(settings, 1))]
+    own = (topic.name for topic in topics.own_topics(settings, 1))
+    return [settings.topic, settings.answers_topic, *own]
