@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from pydantic import ValidationError
 
 from streamer.engine import StreamStatus
-from streamer.events import Event, KafkaSource
+from streamer.events import Event, KafkaSource, Source
 from streamer.settings import Settings
 from streamer.settings.detection import DetectionSettings
 
@@ -83,12 +83,17 @@ def reconcile(
             id=_identifier(event.incident, "resolved"),
             type="resolved",
             reason="recovered",
-            source=source,
+            source=source if _partition(event.source) == _partition(source) else event.source,
         )
         for events in unmatched.values()
         for event in events
     ]
     return Repairs(resolved + opened, renamed)
+
+
+def _partition(source: Source) -> object:
+    """An alert's labels name it, so an incident must end in the one where it began."""
+    return isinstance(source, KafkaSource) and (source.topic, source.partition)
 
 
 def _identifier(*parts: object) -> str:

@@ -109,6 +109,8 @@ def restore(shared: Shared, readers: Readers, lease: Lease) -> Restored:
         source = offsets(reader, place, committed, topic.id)
         blank = blank_head(settings, view, place, start_offset(kafka, source))
         if not (restored := _resume(shared, store, blank, source, state_topic.id)):
+            if place.partition == 0 and not times:  # No head: this is its first start.
+                store.adopt(_open_before_rekeying(reader, kafka, view, lease))
             scorer = Scorer(shared, settings, place, {})
             return Restored(scorer, store, state_topic.id, blank, blank.offset)
         head, stored = restored.head, restored.stored
@@ -192,6 +194,18 @@ def _read_to_end(
             position, moved_at = reached, time.monotonic()
         elif time.monotonic() - moved_at > REQUEST_TIMEOUT / 3:
             raise Interrupted(f"{place.topic} stalls at offset {position} of {end} ({_HANGING})")
+
+
+def _open_before_rekeying(
+    reader: PythonReader, settings: KafkaSettings, view: View, lease: Lease
+) -> Iterator[Event]:
+    """The incidents that the input's own partitions had open when `kafka.rekey` was set."""
+    for place in view.sources:
+        state = Place(settings.state_topic_before_rekey(place.topic), place.partition)
+        if state.topic in view.found and state.partition < view.found[state.topic].partitions:
+            if settings.guarantee == "exactly_once":
+                reader.fence(place)
+            yield from Store(state_records(reader, state, lease, [])).open_incidents.values()
 
 
 def _published_since(

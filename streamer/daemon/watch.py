@@ -145,7 +145,8 @@ class TopicWatch:
             self._inputs, self._list_at = topics.input_names(admin, settings), now + METADATA_AGE
         scored = [settings.rekey_topic] if settings.rekey else self._inputs
         own = [topic.name for topic in topics.needed_topics(settings, dict.fromkeys(scored, 1))]
-        found = topics.describe(admin, {*self._inputs, *own})
+        former = map(settings.state_topic_before_rekey, self._inputs if settings.rekey else ())
+        found = topics.describe(admin, {*self._inputs, *own, *former})
         problems: dict[str, str] = {}
         too_narrow: dict[str, str] = {}
         for name in set(settings.topic.split(",")).intersection(self._inputs) - found.keys():

@@ -283,6 +283,10 @@ class KafkaSettings(Section):
         """Each topic that is scored has a state topic of its own."""
         return self.state_topic.replace("{topic}", topic)
 
+    def state_topic_before_rekey(self, topic: str) -> str:
+        """The one that an input topic had while it was scored itself."""
+        return topic.join(self.state_topic.rsplit("rekeyed", 1))
+
     @field_validator(*(f"{role}_topic" for role in _OWN_TOPICS))
     @classmethod
     def _fill_in(cls, name: str | None, info: ValidationInfo) -> str | None:

@@ -10,9 +10,11 @@ from tests.support.daemon import eventually
 from tests.support.kafka import unique
 from tests.support.workload import (
     SETTINGS,
+    assert_paired,
     findings,
     readings,
     scatter,
+    send,
     single_readings,
     undisturbed,
 )
@@ -112,3 +114,23 @@ def test_another_replica_goes_on_copying_and_takes_in_a_new_topic(broker, start)
     assert len(broker.read(f"{second.group}.rekeyed")) == len(rows)
     lags = {s.labels["partition"] for s in second.samples() if s.name == "streamer_lag_messages"}
     assert f"{topics[1]}:0" in lags
+
+
+def test_an_incident_that_is_open_when_rekeying_is_switched_on_resolves_once(broker, start):
+    topic = broker.topic(2)
+    send(broker, topic, 0, 630, partition=1)
+    before = start(topic, settings={"kafka.instance_id": "only"})
+    broker.wait_until_consumed(before.group, topic)
+    before.kill()
+    last = broker.read_json(before.alerts_topic)[-1]
+    assert last["type"] != "resolved"
+
+    for first in (630, 640):
+        send(broker, topic, first, first + 10, partition=1)
+        daemon = start(topic, settings=REKEY)
+        finished(broker, daemon, topic)
+        daemon.kill()
+
+    assert_paired(events := broker.read_json(before.alerts_topic))
+    assert (events[-1]["incident"], events[-1]["source"]) == (last["incident"], last["source"])
+    assert len(broker.read(f"{daemon.group}.rekeyed")) == 20

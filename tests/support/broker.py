@@ -100,7 +100,8 @@ class Cluster:
                 users = self.credentials.format_arguments() if self.credentials else []
                 tool = ["kafka.tools.StorageTool", "format", f"--cluster-id={self._id}"]
                 command = _java(*tool, "-c", config, *users)
-                subprocess.run(command, check=True, stdout=subprocess.DEVNULL, cwd=self.folder)
+                formatted = subprocess.run(command, capture_output=True, cwd=self.folder)
+                assert not formatted.returncode, formatted.stderr[-3000:]
             with self._log(n).open("w") as log:
                 self._processes[n] = subprocess.Popen(
                     _java(*allowed, "kafka.Kafka", config), stdout=log, stderr=log, cwd=self.folder
