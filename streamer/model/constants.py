@@ -27,7 +27,10 @@ MOST_MODES = 8
 """Each mode costs as much to fit and to score as a whole steady machine."""
 MODE_ROWS = 32
 """The fewest rows of a mode: with fewer, its scale and its threshold are mostly chance."""
-MODE_GAP = 2.0
+MODE_ROWS_A_FEATURE = 4
+MODE_VALUES = 16
+MODE_GAIN = 0.25
+MODE_GAP = 1.5
 """The gap that parts two modes, over the width of their edges. A Gaussian's is under 0.5."""
 DIRT_WEIGHT = 0.01
 """The correntropy weight below which a warm-up row is suspect. With 2 features: 6 deviations."""

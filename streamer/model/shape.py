@@ -8,8 +8,11 @@ from streamer.model.constants import (
     DIRT_EPISODES,
     DIRT_SHARE,
     DIRT_WEIGHT,
+    MODE_GAIN,
     MODE_GAP,
     MODE_ROWS,
+    MODE_ROWS_A_FEATURE,
+    MODE_VALUES,
     MOST_MODES,
     RAMP_NOISE,
     RIDGE,
@@ -108,18 +111,26 @@ def find_modes(values: Floats) -> list[Ints]:
 
 def _split(values: Floats) -> Mask | None:
     """The rows above the clearest gap of any feature. One row in a hundred may lie inside it."""
-    n = len(values)
-    edge, inside = max(MODE_ROWS - 1, n // 100), 1 + n // 100
-    if n <= 2 * edge + inside or not values.shape[1]:
+    n, d = values.shape
+    least, inside = max(MODE_ROWS, MODE_ROWS_A_FEATURE * d, n // 100), 1 + n // 100
+    if n < 2 * least + inside or not d:
         return None
     ordered = np.sort(np.ascontiguousarray(values.T), axis=1)
-    low, high = ordered[:, edge : n - edge - inside], ordered[:, edge + inside : n - edge]
-    edges = low - ordered[:, : low.shape[1]] + ordered[:, 2 * edge + inside :] - high
+    below = np.arange(least - 1, n - least - inside + 1)
+    above = below + inside
+    gaps = ordered[:, above] - ordered[:, below]
+    # A gap is held against the way from each of its edges to the nearest quartile of that side.
+    edges = ordered[:, (3 * above + n) // 4] - ordered[:, 3 * below // 4] - gaps
     # The steps between the values of a quantised feature, or of a flag, are no gaps.
     steps = np.diff(ordered, axis=1)
     resolution = np.where(steps > 0, steps, np.inf).min(axis=1, keepdims=True)
-    clarity = (high - low) / (edges + 4 * resolution)
+    clarity = gaps / (edges + 4 * resolution)
+    clarity[np.count_nonzero(steps, axis=1) < MODE_VALUES] = 0
     column, at = np.unravel_index(clarity.argmax(), clarity.shape)
     if clarity[column, at] < MODE_GAP:
         return None
-    return np.asarray(values[:, column] > (low[column, at] + high[column, at]) / 2)
+    upper = values[:, column] > ordered[column, below[at]] + gaps[column, at] / 2
+    whole = values.var(axis=0)
+    within = upper.mean() * values[upper].var(axis=0) + (~upper).mean() * values[~upper].var(axis=0)
+    explained = 1 - within[whole > 0] / whole[whole > 0]
+    return upper if explained.mean() >= MODE_GAIN else None

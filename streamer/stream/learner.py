@@ -344,7 +344,7 @@ class Learner(msgspec.Struct, kw_only=True):
         self, rows: Rows, scores: Floats, names: Names, seconds: float, alerted: bool
     ) -> None:
         severity, departure = _severity(scores), self.departure
-        if departure is None or severity < departure.severity - math.log10(c.SUBSIDED):
+        if departure is None or abs(severity - departure.severity) > math.log10(c.SUBSIDED):
             began = self.age - np.nan_to_num(self.step) * (np.ptp(rows.positions) + c.BLOCK)
             departure = self.departure = Departure(Stretch(int(rows.positions[0]), float(began)))
         departure.stretch.add(rows, names)

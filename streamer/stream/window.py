@@ -44,7 +44,7 @@ class Sample(msgspec.Struct, frozen=True, eq=False):
     def of(cls, rows: Rows, names: Sequence[str]) -> Self:
         centre, lags = np.nan_to_num(medians(rows.values)), rows.trend - rows.values
         unit = np.nan_to_num(medians(np.where(lags == 0, np.nan, np.abs(lags))), nan=1.0)
-        lags = (lags / unit).clip(-_LARGEST_HALF, _LARGEST_HALF).astype(np.float16)
+        lags = (lags.clip(-_LARGEST_HALF * unit, _LARGEST_HALF * unit) / unit).astype(np.float16)
         offsets = (rows.values - centre).astype(np.float32)
         return cls(
             tuple(names), centre, offsets, unit, lags, rows.positions.copy(), rows.times.copy()
