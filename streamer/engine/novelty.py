@@ -50,7 +50,7 @@ class Evidence:
     strength: Floats
     """The higher of the first two where it is above 1, for a job too; else 0."""
     scores: Floats
-    """The model's, or `beyond` if that is above 1 and higher."""
+    """The model's, or more for a value at the wrong hour or a stuck one."""
     absence: Floats
     """(t, d) each column's gap as a multiple of its limit."""
 
@@ -62,7 +62,8 @@ def weigh(limits: Records, scored: Scored, line: int) -> Evidence:
     if scored.jobs is not None:
         excused = np.maximum(jumps, holds) <= c.JOB_MARGIN * scored.jobs[line]
         jumps[excused] = beyond[excused] = holds[excused] = 0
-    scores = np.where(beyond > 1, np.maximum(scores, beyond), scores)
+    unseen = np.minimum(excesses[:, s.BEYOND_MODEL].max(axis=(1, 2)), beyond)
+    scores = np.where(unseen > 1, np.maximum(scores, unseen), scores)
     strength = np.where(strength > 1, strength, 0)
     return Evidence(jumps, beyond, holds, strength, scores, excesses[:, s.ABSENT])
 
@@ -89,7 +90,7 @@ def follow(ledger: Ledger, run: Run, evidence: Evidence) -> Mask:
     for index in hot:
         resolve_before(index)
         if incident_now := _incident_for(ledger, run, evidence, index):
-            score = evidence.scores[index]
+            score = max(evidence.scores[index], evidence.beyond[index])
             score = score if incident_now.records else max(score, evidence.jumps[index])
             _extend(ledger, run, incident_now, index, float(score))
             alerted[index] = True

@@ -121,7 +121,7 @@ class Reviews:
             self._ledger.resolve_each(stream, stream.novelties(), "new_normal", place)
             self._adopt(stream)
             return Request(immediate=True, drift=True)
-        if calm:
+        if calm or learner.departure is None:
             extremes = self._table.take_extremes(stream)
             if stream.memory and (stream.key is None or not real):
                 stream.memory.add(extremes, seen, learner.step)

@@ -16,7 +16,7 @@ from streamer.model.arrays import Floats, Ints, Mask, Records, moving_average
 from streamer.stream import signals as s
 from streamer.stream.calendar import SLOTS, local_slots, week_layout
 from streamer.stream.columns import Prepared, blank_history, history_layout, input_layout
-from streamer.stream.constants import BLOCK, FAR_OUT, FAST_WEIGHT, REVIEW_ROWS, SLOW_WEIGHT
+from streamer.stream.constants import BLOCK, FAR_OUT, FAST_WEIGHT, REVIEW_ROWS, SETTLED_MODE, SLOW_WEIGHT
 
 KEPT_ROWS = BLOCK + REVIEW_ROWS
 """The last block of one review is kept for the next."""
@@ -286,6 +286,9 @@ class Stack:
         state["slow"], state["fast"] = slow[:, -1], fast[:, -1]
         jumps = fast[:, 1:] - slow[:, :-1, :_LEVEL]
         signals[:, :, s.MEAN], signals[:, :, s.JUMP] = slow[:, 1:, _LEVEL], jumps[:, :, _OFFSET]
+        if level.centre.shape[1] > 1:  # After a change of mode, the averages are the last mode's.
+            moved = np.abs(level.centre - slow[:, :-1, _LEVEL] + slow[:, :-1, _OFFSET]) * ~ramp
+            signals[:, :, s.JUMP][moved > SETTLED_MODE * models["reach"][:, None]] = 0
         signals[:, :, s.CALENDAR_JUMP] = jumps[:, :, _REMAINDER] + 0 * signals[:, :, s.CALENDAR]
         signals[:, :, s.RESIDUAL] = level.residuals / level.noise
         if (blind := prepared.missing | unwatched).any():

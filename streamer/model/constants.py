@@ -80,6 +80,8 @@ DRIFT_OVER_NOISE = 4.0
 """A drift moves a feature's median by this many deviations of single rows, given the rest..."""
 DRIFT_OVER_WANDER = 7.0
 """...and this many of the reference's periods. A feature that has always risen reaches about 5."""
+DRIFT_OVER_UNSEEN = 0.75
+"""...and this share of what the median feature has moved, as a relation may bend out there."""
 DRIFT_RIDGE = 0.002
 """Squared deviations of noise assumed in the reference: small, so that tight relations count."""
 
@@ -97,7 +99,7 @@ class Recipe:
     soft_tails: bool = True
     hold_back: bool = True
     calendar: bool = True
-    width: float = 0.2
+    width: float = 0.15
     """Of the correntropy kernel. Near 0 all rows weigh the same; past 0.25 all may lose weight."""
     wander_ridge: float = 48.0
     """Times the variance between the window's quarters: a wandering feature will wander further."""
@@ -111,7 +113,7 @@ class Recipe:
     nu: float = 0.2
     sharpness: float = 4.0
     """gamma times the median squared distance; at most the number of features."""
-    heaviest_tail: float = 0.4
+    heaviest_tail: float = 0.3
     """The largest shape of the Pareto tail that the calibration gives the scores."""
     margin: float = 0.2
     """The share added to the threshold of a wandering stream, whose window shows too little."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from streamer.model import shape
 from streamer.model.arrays import Column, Floats, Ints, Rows, medians
-from streamer.model.constants import DRIFT_OVER_NOISE, DRIFT_OVER_WANDER, DRIFT_RIDGE
+from streamer.model.constants import DRIFT_OVER_NOISE, DRIFT_OVER_UNSEEN, DRIFT_OVER_WANDER, DRIFT_RIDGE
 from streamer.model.scaling import Scaling
 from streamer.model.view import regression
 
@@ -70,17 +70,25 @@ def _in_mode(scaling: Scaling, old: Floats, period: Ints, new: Floats) -> Drift:
     mean = scaled.mean(axis=0)
     ridge = DRIFT_RIDGE + max(d / n - 0.05, 0)
     to_residuals = regression((scaled - mean).T @ (scaled - mean) / n + ridge * np.eye(d))
-    residuals, now = (scaled - mean) @ to_residuals, scaling.apply(new)
+    now = scaling.apply(new).astype(np.float64)
+    # Each row is held against the most similar one of another period, so relations may be curved.
+    squares = np.square(scaled).sum(axis=1)
+    apart = squares - 2 * scaled @ scaled.T + 1e9 * (period[:, None] == period)
+    residuals = (scaled - scaled[apart.argmin(axis=1)]) @ to_residuals
+    moves = now - scaled[(squares - 2 * now @ scaled.T).argmin(axis=1)]
     flat = np.maximum(1 - 2 * scaled.var(axis=0), 0)
-    noise = np.sqrt(residuals.var(axis=0) + ridge + flat)
+    noise = np.sqrt(((scaled - mean) @ to_residuals).var(axis=0) + ridge + flat)
     levels = [
         np.median(residuals[period == one], axis=0)
         for one, count in zip(*np.unique(period, return_counts=True), strict=True)
         if count >= _LEAST_ROWS // 2
     ]
     wander = np.std(levels, axis=0, ddof=1) if len(levels) > 2 else noise
-    shift, level = np.median((now - mean) @ to_residuals, axis=0), medians(now)
-    scores = np.abs(shift) / np.maximum(DRIFT_OVER_NOISE * noise, DRIFT_OVER_WANDER * wander)
+    shift, level = np.median(moves @ to_residuals, axis=0), medians(now)
+    # Where most features have moved, the machine runs at a point that the reference never saw.
+    unseen = np.sort(np.abs(np.median(moves, axis=0)))[d // 2] if d > 2 else 0
+    least = np.maximum(DRIFT_OVER_NOISE * noise, DRIFT_OVER_WANDER * wander)
+    scores = np.abs(shift) / np.maximum(least, DRIFT_OVER_UNSEEN * unseen)
     # A feature that leaves its partners gives them residuals too. They are put down to it.
     first = int(np.argmax(np.abs(shift) / noise))
     left = shift - shift[first] * to_residuals[first]

@@ -139,7 +139,7 @@ class Calendar(msgspec.Struct):
         weeks = ranges.reshape(-1, 7, SLOTS, 2, len(names))
         usual = _middle(weeks)
         lately = np.broadcast_to(_middle(ranges[-7:]), usual.shape).copy()
-        lately[np.broadcast_to(weekly, usual.shape) & ~np.isnan(usual)] = np.nan
+        lately[weekly | np.isnan(usual)] = np.nan  # A weekday not yet seen may be a rest day.
         usual[:, :, 0] = np.fmin(usual[:, :, 0], lately[:, :, 0])
         usual[:, :, 1] = np.fmax(usual[:, :, 1], lately[:, :, 1])
         usual[..., ~cyclic] = np.nan

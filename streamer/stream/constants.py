@@ -30,7 +30,7 @@ SEGMENT_ROWS = 256
 SEGMENT_RECORDS = 1024
 """A segment ends after this many records and its share of `window.span`, or else after a day."""
 LEAST_SEGMENT_RECORDS = 128
-STRAIN_SHARE, MOST_STRAIN = 0.12, 24.0
+STRAIN_SHARE, MOST_STRAIN = 0.1, 16.0
 """A refit comes early once the elevated rows over this share add up to so many. 5% are usual."""
 STALE_SEGMENTS, STALE_AFTER = 4, DAY / 2
 """A model that still fits is kept for this many segments, or this long, whichever ends first."""
@@ -82,6 +82,8 @@ FAST_WEIGHT, SLOW_WEIGHT = 0.5, 0.07
 """A new record's weight in the averages of about 3 and about 28 records."""
 FAR_OUT = 1.5
 """A value enters those averages as at most this many times its limit."""
+SETTLED_MODE = 0.03
+"""Jumps count once the slow average is this near the mode, as a share of the trend's reach."""
 AFTERMATH = 48
 """Records after an incident in which a jump opens none: the slow average is still returning."""
 MARGIN_FOR_FEATURES = 0.2

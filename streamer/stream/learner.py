@@ -190,18 +190,19 @@ class Learner(msgspec.Struct, kw_only=True):
     ) -> None:
         """Review all blocks but the last, which only tells whether the one before it is an edge.
 
-        An anomalous row is held back. So is a departure: the rows of an incident, and each block in
-        which most rows are elevated, with the block on either side.
+        An anomalous row is held back. So is a departure: each block in which most rows are elevated
+        or part of an incident, with the block on either side.
         """
         assert self.model
         elevated = scores > self.model.calibration.elevated
-        hot = np.append(self.after_hot, elevated.reshape(-1, c.BLOCK).sum(axis=1) > c.BLOCK // 2)
+        odd = (elevated | alerted).reshape(-1, c.BLOCK).sum(axis=1)
+        hot = np.append(self.after_hot, odd > c.BLOCK // 2)
         if len(hot) < 3:
             return
         self.after_hot = bool(hot[-2])
         rows, scores, alerted = rows[: -c.BLOCK], scores[: -c.BLOCK], alerted[: -c.BLOCK]
         elevated = elevated[: -c.BLOCK]
-        departing = ((hot[:-2] | hot[1:-1] | hot[2:]).repeat(c.BLOCK) | alerted) & hold_back
+        departing = (hot[:-2] | hot[1:-1] | hot[2:]).repeat(c.BLOCK) & hold_back
         admitted = ~departing & ((scores <= 1) | (not hold_back))
         self.segment.add(rows[admitted], names)
         surplus = np.count_nonzero(elevated & admitted) - c.STRAIN_SHARE * admitted.sum()

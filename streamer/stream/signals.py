@@ -25,6 +25,8 @@ SEQUENTIAL = [MEAN, JUMP, CALENDAR, CALENDAR_JUMP, REPEATS, ABSENT]
 """Those that mean something only for the consecutive records of one key."""
 PEERS = CALENDAR
 """The shared stream has no calendar, and in its place a value over its key's limit in `Peers`."""
+BEYOND_MODEL = [CALENDAR, REPEATS]
+"""Those that the model cannot see, and that so raise a record's score."""
 
 _JUMPS, _STATES = [JUMP, CALENDAR_JUMP], [LEVEL, MEAN, CALENDAR, RESIDUAL, REPEATS]
 

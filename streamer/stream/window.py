@@ -42,8 +42,11 @@ class Sample(msgspec.Struct, frozen=True, eq=False):
 
     @classmethod
     def of(cls, rows: Rows, names: Sequence[str]) -> Self:
-        centre, lags = np.nan_to_num(medians(rows.values)), rows.trend - rows.values
-        unit = np.nan_to_num(medians(np.where(lags == 0, np.nan, np.abs(lags))), nan=1.0)
+        middle, lags = np.nan_to_num(medians(rows.values)), rows.trend - rows.values
+        # A round centre, mostly 0, so that equal values are rounded alike in every sample.
+        size = np.nan_to_num(_typical(rows.values - middle), nan=np.abs(middle) + 1)
+        grid = 16.0 ** np.ceil(np.log2(size) / 4 + 2.5).clip(-200, 200)
+        centre, unit = np.round(middle / grid) * grid, np.nan_to_num(_typical(lags), nan=1.0)
         lags = (lags.clip(-_LARGEST_HALF * unit, _LARGEST_HALF * unit) / unit).astype(np.float16)
         offsets = (rows.values - centre).astype(np.float32)
         return cls(
@@ -58,6 +61,11 @@ class Sample(msgspec.Struct, frozen=True, eq=False):
         values = self.centre + self.offsets
         rows = Rows(values, values + self.lag_unit * self.lags, self.positions, self.times)
         return rows if self.names == names else rows.select(index_of(names, self.names))
+
+
+def _typical(differences: Floats) -> Floats:
+    """(d,) the median size of those that are not 0; NaN if all are."""
+    return medians(np.where(differences == 0, np.nan, np.abs(differences)))
 
 
 def gather(samples: Sequence[Sample], names: Sequence[str]) -> Rows:
