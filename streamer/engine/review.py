@@ -111,8 +111,9 @@ class Reviews:
             learner.renew_reference()
             self._ledger.resolve(stream, drift, "new_normal", place)
         calm = stream.key is None or not stream.novelties()
-        if calm:
-            learner.end_departure(seen, stream.layout.names, real)
+        if calm and learner.departure:
+            earlier = stream.cases.unjudged_before(learner.departure.stretch.start)
+            learner.end_departure(seen, stream.layout.names, real, earlier)
         if not real and learner.has_lasted(seen, settings):
             for incident in stream.novelties():
                 window = gather(list(learner.segments.values()), stream.layout.names)

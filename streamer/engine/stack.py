@@ -16,7 +16,14 @@ from streamer.model.arrays import Floats, Ints, Mask, Records, moving_average
 from streamer.stream import signals as s
 from streamer.stream.calendar import SLOTS, local_slots, week_layout
 from streamer.stream.columns import Prepared, blank_history, history_layout, input_layout
-from streamer.stream.constants import BLOCK, FAR_OUT, FAST_WEIGHT, REVIEW_ROWS, SETTLED_MODE, SLOW_WEIGHT
+from streamer.stream.constants import (
+    BLOCK,
+    FAR_OUT,
+    FAST_WEIGHT,
+    REVIEW_ROWS,
+    SETTLED_MODE,
+    SLOW_WEIGHT,
+)
 
 KEPT_ROWS = BLOCK + REVIEW_ROWS
 """The last block of one review is kept for the next."""
@@ -223,7 +230,13 @@ class Stack:
         self.state["slow"][slot, _REMAINDER] = self.state["fast"][slot, _REMAINDER] = 0
 
     def rebase(
-        self, slot: int, values: Floats, time: float, position: int, fresh: Mask, moved: bool = False
+        self,
+        slot: int,
+        values: Floats,
+        time: float,
+        position: int,
+        fresh: Mask,
+        moved: bool = False,
     ) -> None:
         """Carry the averages over to a new model, by a row of `values` (d,) like the last one.
 
@@ -285,7 +298,14 @@ class Stack:
         fast = moving_average(averaged[:, :, :_LEVEL], state["fast"], FAST_WEIGHT)
         state["slow"], state["fast"] = slow[:, -1], fast[:, -1]
         jumps = fast[:, 1:] - slow[:, :-1, :_LEVEL]
-        signals[:, :, s.MEAN], signals[:, :, s.JUMP] = slow[:, 1:, _LEVEL], jumps[:, :, _OFFSET]
+        # A slow average counts only as far as the fast one bears it out, so it ends with the fault.
+        mean, middle = slow[:, 1:, _LEVEL], fixed["limits"]["centre"][:, None, s.MEAN]
+        ends = np.minimum(mean, middle), np.maximum(mean, middle)
+        borne_out = np.clip(mean + jumps[:, :, _OFFSET], *ends)
+        signals[:, :, s.MEAN] = np.where(
+            fixed["limits"]["score_scale"][:, None, None], borne_out, mean
+        )
+        signals[:, :, s.JUMP] = level.unexplained(jumps[:, :, _OFFSET])
         if level.centre.shape[1] > 1:  # After a change of mode, the averages are the last mode's.
             moved = np.abs(level.centre - slow[:, :-1, _LEVEL] + slow[:, :-1, _OFFSET]) * ~ramp
             signals[:, :, s.JUMP][moved > SETTLED_MODE * models["reach"][:, None]] = 0

@@ -76,11 +76,11 @@ MOST_PERSISTENCE = 5.0
 
 # Drift
 
-DRIFT_OVER_NOISE = 4.0
+DRIFT_OVER_NOISE = 2.5
 """A drift moves a feature's median by this many deviations of single rows, given the rest..."""
-DRIFT_OVER_WANDER = 7.0
+DRIFT_OVER_WANDER = 10.0
 """...and this many of the reference's periods. A feature that has always risen reaches about 5."""
-DRIFT_OVER_UNSEEN = 0.75
+DRIFT_OVER_UNSEEN = 1.5
 """...and this share of what the median feature has moved, as a relation may bend out there."""
 DRIFT_RIDGE = 0.002
 """Squared deviations of noise assumed in the reference: small, so that tight relations count."""

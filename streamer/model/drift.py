@@ -7,7 +7,12 @@ import numpy as np
 
 from streamer.model import shape
 from streamer.model.arrays import Column, Floats, Ints, Rows, medians
-from streamer.model.constants import DRIFT_OVER_NOISE, DRIFT_OVER_UNSEEN, DRIFT_OVER_WANDER, DRIFT_RIDGE
+from streamer.model.constants import (
+    DRIFT_OVER_NOISE,
+    DRIFT_OVER_UNSEEN,
+    DRIFT_OVER_WANDER,
+    DRIFT_RIDGE,
+)
 from streamer.model.scaling import Scaling
 from streamer.model.view import regression
 

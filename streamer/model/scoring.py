@@ -105,6 +105,15 @@ class Level:
     mean: Floats
     noise: Floats
     """The mode's own, (k, t or 1, d)."""
+    regressions: Floats
+    """(k, modes, d, d)."""
+
+    def unexplained(self, moves: Floats) -> Floats:
+        """What is left of each feature's move (k, t, d), given the moves of the others."""
+        each = _times((moves / self.spread).astype(np.float32)[:, None], self.regressions)
+        if each.shape[1] > 1:
+            each = np.take_along_axis(each, self.mode[:, None, :, None], axis=1)
+        return np.asarray(each[:, 0] * self.spread)
 
     def expected(self, deviations: float = 0.0) -> Floats:
         """(k, t, d) what the mode and the other features imply, plus so many times their noise."""
@@ -135,7 +144,8 @@ def score_level(models: Records, views: Records, values: Floats, clock: Floats) 
         return array[streams, mode, rows % array.shape[2]] if count > 1 else array[:, 0]
 
     vectors = (best(own[name][:, :, None]) for name in ("spread", "knee", "mean", "noise"))
-    level = Level(best(raw), mode, *map(best, (centre, offsets, scaled, residuals)), *vectors)
+    arrays = [*map(best, (centre, offsets, scaled, residuals)), *vectors]
+    level = Level(best(raw), mode, *arrays, own["matrix"][..., values.shape[2] :])
     if missing.any():
         implied = unscale(level.scaled + level.mean, level.spread, level.knee)
         level.offsets = np.where(best(missing), implied, level.offsets)

@@ -45,13 +45,15 @@ LEAST_READINGS = 16
 
 DEPARTURE_CALM = 64
 """Admitted records that end a departure."""
-SUBSIDED = 4.0
-"""A departure whose scores fall by this factor is over: what remains is a new one."""
+OTHER_DEPARTURE = 4.0
+"""A departure whose scores change by this factor is over: what follows is a new one."""
 ADOPT_AFTER, LEAST_ADOPTED = DAY / 2, 16
 """A slow stream adopts a departure after this long and this many records; up to three times as
 late if it is far out, and so more likely a fault."""
 HABIT = HOUR / 2
 """A departure that lasts this long without an incident is a way of running, and is learned."""
+MODE_HABIT, MOVED = 2 * HOUR, 2.0
+"""So is one that comes again, lasts this long, and moves most features by this many deviations."""
 
 # The calendar
 

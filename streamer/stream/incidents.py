@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from typing import Literal
 
@@ -197,6 +198,12 @@ class Cases(msgspec.Struct):
 
     def rows(self, verdict: Verdict) -> list[Sample]:
         return [one.judged for one in self.by_id.values() if one.judged and one.verdict == verdict]
+
+    def unjudged_before(self, position: int) -> Iterator[Sample]:
+        """The rows of each incident that had resolved by then, and has no verdict."""
+        for one in self.by_id.values():
+            if one.rows and one.last < position and not one.verdict:
+                yield Sample.of(one.rows, one.names)
 
     def count(self, verdict: Verdict) -> int:
         return sum(case.verdict == verdict for case in self.by_id.values())

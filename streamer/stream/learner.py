@@ -6,7 +6,7 @@ batch sizes, or on how long a refit takes.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import msgspec
@@ -212,15 +212,21 @@ class Learner(msgspec.Struct, kw_only=True):
             spacing = float(np.ptp(rows.positions)) / (len(rows) - 1)
             seconds = np.count_nonzero(elevated & departing) * spacing * self.step
             held = np.nan_to_num(scores[departing])
-            self._depart(rows[departing], held, names, seconds, bool(alerted.any()))
+            self._depart(rows[departing], held, names, seconds, bool(alerted.any()), hot[2:].all())
 
-    def end_departure(self, seen: int, names: Names, real: bool) -> None:
-        """With no incident open: drop a departure that is over, or learn one that raised none."""
+    def end_departure(self, seen: int, names: Names, real: bool, earlier: Iterable[Sample]) -> None:
+        """With no incident open: drop a departure that is over, or learn it as a way of running.
+
+        It is one if it raised no incident; or if it lasted, moved most features, and is like one of
+        the `earlier` incidents, as a machine's seldom used speed is.
+        """
         if departure := self.departure:
             calm = seen - c.BLOCK - 1 - departure.until
             over = calm >= c.DEPARTURE_CALM or calm * self.step >= c.ADOPT_AFTER / 4
-            habit = not (departure.alerted or real) and departure.seconds >= c.HABIT
-            if habit and (over or departure.seconds >= c.ADOPT_AFTER / 2):
+            habit = not departure.alerted and departure.seconds >= c.HABIT
+            if over and departure.seconds >= c.MODE_HABIT and not habit:
+                habit = self.resembles(earlier, broadly=True)
+            if habit and not real and (over or departure.seconds >= c.ADOPT_AFTER / 2):
                 self._learn_habit(departure, names)
             elif over:
                 self.departure = None
@@ -237,14 +243,16 @@ class Learner(msgspec.Struct, kw_only=True):
             return True
         return records >= c.SEGMENT_RECORDS * caution and self._is_full(stretch, seen, settings)
 
-    def resembles(self, faults: Sequence[Sample]) -> bool:
-        """Whether the departure lies nearer to one of `faults` than to what is normal."""
+    def resembles(self, faults: Iterable[Sample], broadly: bool = False) -> bool:
+        """Whether the departure has left the normal as one of `faults` did, and in most features."""
         model, rows = self.model, self.departure and self.departure.stretch.rows
         if not (model and rows):
             return False
         scalings = [view.scaling for view in model.modes]
         here = medians(rows.rows(model.columns).values)
         scaling = min(scalings, key=lambda one: np.nansum(np.square(one.apply(here))))
+        if broadly and np.sum(np.abs(scaling.apply(here)) > c.MOVED) <= max(len(here) / 2, 2):
+            return False
         for fault in faults:
             there = scaling.apply(medians(fault.rows(model.columns).values))
             lengths = [math.sqrt(np.nansum(np.square(v))) for v in (scaling.apply(here), there)]
@@ -342,10 +350,12 @@ class Learner(msgspec.Struct, kw_only=True):
                 self.periods.append((age, rows))
 
     def _depart(
-        self, rows: Rows, scores: Floats, names: Names, seconds: float, alerted: bool
+        self, rows: Rows, scores: Floats, names: Names, seconds: float, alerted: bool, lasting: bool
     ) -> None:
+        """Rows that are `lasting` are no edge: if their scores are quite others, they begin anew."""
         severity, departure = _severity(scores), self.departure
-        if departure is None or abs(severity - departure.severity) > math.log10(c.SUBSIDED):
+        change = abs(severity - departure.severity) if departure and lasting else 0
+        if departure is None or change > math.log10(c.OTHER_DEPARTURE):
             began = self.age - np.nan_to_num(self.step) * (np.ptp(rows.positions) + c.BLOCK)
             departure = self.departure = Departure(Stretch(int(rows.positions[0]), float(began)))
         departure.stretch.add(rows, names)

@@ -99,9 +99,6 @@ def passes_limits(limits: Records, extremes: Records) -> Mask:
 def excess(limits: Records, signals: Floats) -> Floats:
     """One stream's signals (t, SIGNALS, d) as multiples of their limits; 0 where there is none."""
     heights, scale = signals - limits["centre"], limits["scale"]
-    # A slow average counts only as far as the fast one bears it out, so it ends with the fault.
-    slow, fast = heights[..., MEAN, :], heights[..., MEAN, :] + signals[..., JUMP, :]
-    heights[..., MEAN, :] = np.clip(fast, np.minimum(slow, 0), np.maximum(slow, 0))
     return np.asarray(np.fmax(np.fmax(heights * scale[0], -heights * scale[1]), 0))
 
 
