@@ -110,6 +110,8 @@ class Reviews:
         if drift and stream.cases.by_id[drift.id].verdict == "normal":
             learner.renew_reference()
             self._ledger.resolve(stream, drift, "new_normal", place)
+        elif drift and stream.cases.taken_back(drift.first):  # A novelty now speaks for it.
+            self._ledger.resolve(stream, drift, "recovered", place)
         calm = stream.key is None or not stream.novelties()
         if calm and learner.departure:
             earlier = stream.cases.unjudged_before(learner.departure.stretch.start)

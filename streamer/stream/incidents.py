@@ -211,6 +211,13 @@ class Cases(msgspec.Struct):
     def novelty_since(self, position: int) -> bool:
         return any(one.kind == "novelty" and one.last >= position for one in self.by_id.values())
 
+    def taken_back(self, position: int) -> bool:
+        """Whether a novelty that was adopted at `position` has since been marked real."""
+        return any(
+            (one.kind, one.last, one.verdict) == ("novelty", position, "real")
+            for one in self.by_id.values()
+        )
+
     def real_since(self, position: int) -> bool:
         """Whether a novelty that was marked real is open, or still was at `position`."""
         return any(

@@ -244,7 +244,10 @@ class Learner(msgspec.Struct, kw_only=True):
         return records >= c.SEGMENT_RECORDS * caution and self._is_full(stretch, seen, settings)
 
     def resembles(self, faults: Iterable[Sample], broadly: bool = False) -> bool:
-        """Whether the departure has left the normal as one of `faults` did, and in most features."""
+        """Whether the departure left the normal as one of `faults` did.
+
+        `broadly` asks too that most features have moved.
+        """
         model, rows = self.model, self.departure and self.departure.stretch.rows
         if not (model and rows):
             return False
@@ -352,7 +355,7 @@ class Learner(msgspec.Struct, kw_only=True):
     def _depart(
         self, rows: Rows, scores: Floats, names: Names, seconds: float, alerted: bool, lasting: bool
     ) -> None:
-        """Rows that are `lasting` are no edge: if their scores are quite others, they begin anew."""
+        """Rows that are `lasting` are no edge: with quite other scores, they begin anew."""
         severity, departure = _severity(scores), self.departure
         change = abs(severity - departure.severity) if departure and lasting else 0
         if departure is None or change > math.log10(c.OTHER_DEPARTURE):

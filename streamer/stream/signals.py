@@ -136,7 +136,7 @@ class Memory(msgspec.Struct):
             self._open_block(position, step)
 
     def make_habit(self, extremes: Records, position: int, step: float) -> None:
-        """Let `extremes` count as seen twice. Their slow averages were clipped, so values stand in."""
+        """Let `extremes` count as seen twice. Values stand in for slow averages, which clip."""
         extremes = extremes.copy()
         extremes["signals"][:, :, MEAN] = extremes["signals"][:, :, LEVEL]
         for _ in range(2):
