@@ -3,8 +3,11 @@
 python docs/scripts/settings_page.py
 """
 
+import ast
+import inspect
 import json
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
@@ -42,7 +45,7 @@ def page() -> str:
 def _section(name: str, model: type[BaseModel]) -> Iterator[str]:
     yield f"\n## `[{name}]`\n\n{_line(model.__doc__)}" if name else "\n## Top level"
     yield "\n| setting | takes | default | meaning |\n| --- | --- | --- | --- |"
-    nested = []
+    nested, meanings = [], dict(_docstrings(model))
     for setting, field in model.model_fields.items():
         path = f"{name}.{setting}".lstrip(".")
         kind = members(field.annotation)[0]
@@ -51,10 +54,20 @@ def _section(name: str, model: type[BaseModel]) -> Iterator[str]:
         elif get_origin(kind) is dict and is_section(get_args(kind)[1]):
             nested.append((f"{path}.NAME", get_args(kind)[1]))
         else:
-            cells = (f"`{setting}`", _takes(field), _default(field), _line(field.description))
+            cells = (f"`{setting}`", _takes(field), _default(field), _line(meanings.get(setting)))
             yield f"| {' | '.join(cells)} |"
     for path, kind in nested:
         yield from _section(path, kind)
+
+
+def _docstrings(model: type[BaseModel]) -> Iterator[tuple[str, str]]:
+    """Of its fields. Pydantic can read them too, but would at the start of every command."""
+    for section in reversed([one for one in model.__mro__ if is_section(one)]):
+        (definition,) = ast.parse(inspect.getsource(section)).body
+        for pair in pairwise(definition.body):
+            match pair:
+                case ast.AnnAssign(target=ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                    yield name, text
 
 
 def _is_duration(field: FieldInfo) -> bool:

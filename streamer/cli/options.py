@@ -14,6 +14,8 @@ from typing import Any
 
 import click
 
+from streamer.cli.imports import without
+
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
 
@@ -80,7 +82,8 @@ def pass_settings(command: Command) -> Command:
     )
     @functools.wraps(command)
     def with_settings(config: Path | None, assignments: tuple[str, ...], **arguments: Any) -> Any:
-        from streamer import logs
+        with without("rich"):  # structlog would import it for tracebacks, which are kept plain
+            from streamer import logs
         from streamer.settings.load import load_settings
 
         flags = click.get_current_context().meta.get(_FLAGS, {})

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from streamer.cli import options
+from streamer.cli.imports import without
 
 if TYPE_CHECKING:
     from streamer.settings import Settings
@@ -56,6 +57,7 @@ def command(
         inputs=[*files, config, settings.detector.history, settings.detector.faults],
         outputs={"--scores": scores, "--expected": expected, "--report": report},
     )
-    with unwinding_on_signals():
+    # pyarrow imports pandas if it can, only to see whether a list is one of its types.
+    with unwinding_on_signals(), without("pandas"):
         summary = replay(files, settings, label, scores=scores, report=report, expected=expected)
     click.echo(summary.text(), err=True)
