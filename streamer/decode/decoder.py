@@ -212,7 +212,7 @@ class Decoder:
 
     def _assemble(self, messages: Messages, columns: Columns) -> Decoded:
         decoded = self._assembler.assemble(messages, columns)
-        return self._observer.annotate(messages, columns, decoded)
+        return self._observer.annotate(messages, columns, decoded, self.features or ())
 
 
 def _source_for(

@@ -9,7 +9,7 @@ from shlex import quote
 
 import numpy as np
 
-from streamer.decode.choice import FirstRecords, has_value, words_of
+from streamer.decode.choice import FirstRecords, has_value, why_not, words_of
 from streamer.decode.columns import Columns
 from streamer.decode.features import describe, is_candidate, missing_values
 from streamer.decode.names import listing
@@ -19,7 +19,7 @@ from streamer.decode.sources import Floats
 from streamer.decode.values import Record, quoted, to_number, to_text
 from streamer.records import Batch, Feature, Messages
 from streamer.settings import Settings
-from streamer.settings.input import HOME, InputSettings
+from streamer.settings.input import HOME, InputSettings, table_for
 
 VANISHED_AFTER = 1000
 """Records in a row without a feature."""
@@ -35,6 +35,10 @@ _SENTINELS = [
 """What loggers write for "no reading": rows of nines, the ends of integers, and a few habits."""
 _SENTINEL_ROWS = 32
 """Rows that a batch needs before its extremes are compared with its other values."""
+_METER_READINGS = 256
+"""Readings without a fall, of which a quarter rise, that make a feature look like a meter."""
+_METER_SENSORS = 64
+"""Single readings are searched for as long as a key with this many sensors needs."""
 _HOME_RECORDS, _STRANGE_RECORDS = 2048, 64
 """Records that are held against `input.home`. This many outside it, and a quarter, are too many."""
 _ADDRESS = re.compile(r"\d{1,3}(\.\d{1,3}){3}|[\da-fA-F]{0,4}(:[\da-fA-F]{0,4}){2,7}")
@@ -57,18 +61,25 @@ class Observer:
         self._gaps: dict[str, int] = {}
         self._vanished: set[str] = set()
         self._sentinels = Sentinels(settings)
+        self._meters = Meters(settings)
         self._strangers = Strangers(settings.input)
         self._time = np.nan
 
-    def annotate(self, messages: Messages, columns: Columns, decoded: Decoded) -> Decoded:
-        """`decoded`, which came of `messages` by way of `columns`, with what is new in them."""
+    def annotate(
+        self, messages: Messages, columns: Columns, decoded: Decoded, kept: Sequence[Feature]
+    ) -> Decoded:
+        """`decoded`, which came of `messages` by way of `columns`, with what is new in them.
+
+        `kept` are the features from now on: without those that the batch has had left out.
+        """
         found = decoded.notices + self._not_numbers(messages, columns)
         found += self._strangers.notices(columns)
         steps: list[int] = []
         if decoded.batch and not self._settings.input.gather.features:
             found += self._sentinels.notices(decoded.batch, decoded.texts)
+            found += self._meters.notices(decoded.batch, decoded.texts)
         if decoded.batch and not self._settings.input.staged:  # stages expect gaps and disorder
-            found += self._gone(decoded.batch)
+            found += self._gone(decoded.batch, kept)
             steps = self._steps_back(decoded.batch)
         if steps and not self._said["out_of_order"]:
             what = f"the time goes back by over an hour at {self._place} {steps[0]}"
@@ -98,7 +109,7 @@ class Observer:
                 found.append(Notice("unreadable", f"{what}: such values count as missing"))
         return found
 
-    def _gone(self, batch: Batch) -> list[Notice]:
+    def _gone(self, batch: Batch, kept: Sequence[Feature]) -> list[Notice]:
         if len(self._vanished) >= _MOST_OF_A_KIND:
             return []
         missing = np.isnan(batch.values)
@@ -112,7 +123,8 @@ class Observer:
             gaps = np.diff(present, prepend=-1 - before.get(name, 0), append=len(batch)) - 1
             self._gaps[name] = int(gaps[-1])
             # Rows above a feature's first value are no gap, as it may only then have been taken.
-            if gaps[1 if len(present) and name not in before else 0 :].max() >= VANISHED_AFTER:
+            longest = gaps[1 if len(present) and name not in before else 0 :].max()
+            if longest >= VANISHED_AFTER and feature in kept:
                 self._vanished.add(name)
                 what = f"{quoted(name)} has had no value in {VANISHED_AFTER} records in a row"
                 found.append(Notice("vanished", what))
@@ -171,6 +183,49 @@ def _stands_apart(value: float, values: Floats) -> bool:
     return bool(value < 0 <= others.min() or np.abs(others - value).min() > 2 * (high - low))
 
 
+class Meters:
+    """Finds features that never fall in the first key. Those that rise by whole numbers with every
+    record are left out as counters; a meter with decimals or pauses may also be a real level."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._key: str | None = None
+        self._rows_left = _METER_READINGS * (_METER_SENSORS if settings.input.staged else 2)
+        self._readings: dict[str, list[float] | None] = {}
+        """None for a feature that has been judged."""
+
+    def notices(self, batch: Batch, texts: Mapping[str, TextColumn]) -> list[Notice]:
+        meters = []
+        for name, values in self._series(batch, texts):
+            if (readings := self._readings.setdefault(name, [])) is None:
+                continue
+            readings += values[~np.isnan(values)][: _METER_READINGS - len(readings)].tolist()
+            steps = np.diff(readings)
+            if (falls := (steps < 0).any()) or len(readings) == _METER_READINGS:
+                self._readings[name] = None
+                rises = not falls and 4 * np.count_nonzero(steps) >= len(steps)
+                if rises and not table_for(self._settings.features, name):
+                    meters.append(name)
+        what = f"no fall in {_METER_READINGS} readings of {listing(meters)}: if one is a counter"
+        fix = "add --set features.NAME.kind=counter to learn from its rate"
+        return [Notice("advice", f"{what}, {fix}")] if meters else []
+
+    def _series(
+        self, batch: Batch, texts: Mapping[str, TextColumn]
+    ) -> Iterator[tuple[str, Floats]]:
+        self._key = batch.keys[batch.key_index[0]] if self._key is None else self._key
+        if not self._rows_left or self._key not in batch.keys:
+            return
+        rows = np.flatnonzero(batch.key_index == batch.keys.index(self._key))[: self._rows_left]
+        self._rows_left -= len(rows)
+        if fields := self._settings.input.pivot.name:
+            names, places = combined(fields, texts, len(batch))
+            for place in np.unique(places[rows]).tolist():
+                yield names[place], batch.values[rows[places[rows] == place], 0]
+        else:
+            yield from zip((one.name for one in batch.features), batch.values[rows].T, strict=True)
+
+
 class Strangers:
     """Finds that `input.home` is wrong: much of the first traffic has neither end in it.
 
@@ -225,28 +280,38 @@ def _single_readings(settings: Settings, first: FirstRecords, features: list[str
     if len(features) > 3 or len(candidates := named or features) != 1:
         return None
     value, records = candidates[0], [record for _, record in first.records]
+    kinds = {
+        name: why_not(name, [cell for _, cell in cells], first.fields)
+        for name, cells in first.columns().items()
+        if name not in features and is_candidate(settings, name) and _PLAIN_NAME.fullmatch(name)
+    }
     splits = {}
-    for name in first.fields:
-        if name in features or not is_candidate(settings, name):
-            continue
+    for name in (name for name, kind in kinds.items() if kind != "timestamps"):
         series = _series(records, name, value)
         hinted = bool(_SENSOR_WORDS.intersection(words_of(name)))
         repeats = 2 * len(series) <= len(records)
         if len(series) > 1 and (repeats or (hinted and named)):
             splits[name] = (_explained(series) if repeats else 1.0, hinted, len(series))
     likely = [name for name, (share, hinted, _) in splits.items() if share > 0.8 or hinted]
-    if not likely:
+    if not likely or not _PLAIN_NAME.fullmatch(value):
         return None
     sensor = max(likely, key=lambda name: (splits[name][0] > 0.8, splits[name][1], splits[name][0]))
-    if not all(map(_PLAIN_NAME.fullmatch, (sensor, value))):
-        return None
     flags = f"--set input.pivot.name={quote(sensor)} --set input.pivot.value={quote(value)}"
-    devices = [name for name in splits if name != sensor and not settings.input.key]
-    hint = f", and --key for the field that names the device ({listing(devices)})" * bool(devices)
+    times = [name for name, kind in kinds.items() if kind == "timestamps"]
+    if times and not settings.input.time_fields:
+        flags += f" --time {quote(times[0])}"
+    # A field that only repeats what the sensor's name says, such as its unit, names no device.
+    pairs = {
+        name: {(to_text(r.get(sensor)), to_text(r.get(name))) for r in records} for name in splits
+    }
+    devices = [name for name in splits if len(pairs[name]) > len(pairs[sensor])]
+    if len(devices) == 1 and not settings.input.key:
+        flags += f" --key {quote(devices[0])}"
+    elif devices and not settings.input.key:
+        flags += f", and --key for the field that names the device ({listing(devices)})"
     return (
         f"{quoted(value)} seems to hold a series for each {quoted(sensor)}, which are learned as "
-        f"one: to make each a feature, add {flags}{hint}; "
-        f"for a stream of each, --key {quote(sensor)}"
+        f"one: to make each a feature, add {flags}; for a stream of each, --key {quote(sensor)}"
     )
 
 

@@ -144,9 +144,41 @@ def test_many_series_in_one_column_are_named_with_their_flags():
         for name, level in (("flow", 100), ("bar", 2), ("temp", 50))
     ]
     [advice] = said(decode(rows), "advice")
-    assert "--set input.pivot.name=sensor --set input.pivot.value=value" in advice
-    assert "--key for the field that names the device ('device')" in advice
+    assert "add --set input.pivot.name=sensor --set input.pivot.value=value --key device;" in advice
     assert not said(decode(rows, settings(key=["device", "sensor"])), "advice")
+
+
+def test_the_flags_for_many_series_name_the_time_and_take_no_time_or_unit_for_a_device():
+    rows = [
+        {"ts": 1_700_000_000 + i, "sensor": name, "unit": unit, "value": level + i * 7 % 5}
+        for i in range(20)
+        for name, unit, level in (("flow", "l/s", 100), ("pressure", "bar", 2), ("temp", "C", 50))
+    ]
+    [advice] = said(decode(rows), "advice")
+    assert "name=sensor --set input.pivot.value=value --time ts;" in advice
+
+
+@pytest.mark.parametrize("keys", [1, 20])
+@pytest.mark.parametrize("pivot", [{}, {"name": "sensor", "value": "value"}])
+def test_meters_with_decimals_or_pauses_are_named_and_stay_features(keys, pivot):
+    def readings(i):
+        return {"kwh": i + i * 7 % 5 / 8, "jobs": i // 2, "heat": i * 7 % 5, "mode": i // 200}
+
+    rows = [{"unit": key} | readings(i) for i in range(300) for key in range(keys)]
+    if pivot:
+        rows = [{"unit": r["unit"], "sensor": n, "value": r[n]} for r in rows for n in readings(0)]
+    result = decode(rows, settings(key="unit", pivot=pivot), size=2000)
+    [advice] = said(result, "advice")
+    assert "'kwh'" in advice and "'jobs'" in advice and advice.count("'") == 4
+    assert not said(result, "left_out")
+    declared = settings({"*": {"kind": "counter"}}, key="unit", pivot=pivot)
+    assert not said(decode(rows, declared, size=2000), "advice")
+
+
+def test_a_counter_that_is_left_out_after_its_trial_has_not_vanished():
+    rows = [{"unit": i % 200, "total": i * i, "heat": i * 7 % 11} for i in range(3000)]
+    result = decode(rows, settings(key="unit"), size=3000)
+    assert "'total'" in said(result, "left_out")[0] and not said(result, "vanished")
 
 
 def test_records_that_each_hold_some_fields_are_named_with_their_flag():
