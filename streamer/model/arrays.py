@@ -84,10 +84,19 @@ def select(array: NDArray[Any], index: Ints, fill: float = np.nan) -> NDArray[An
     return chosen
 
 
-def medians(values: Floats) -> Floats:
+def medians(values: Floats, empty: Floats | float = np.nan) -> Floats:
     """Along the first axis, leaving out NaN. Of an even count, the upper of the middle two."""
-    middle = (len(values) - np.isnan(values).sum(axis=0)) // 2
-    return np.asarray(np.take_along_axis(np.sort(values, axis=0), middle[None], axis=0)[0])
+    ordered = np.sort(values, axis=0)
+    if not np.count_nonzero(np.isnan(ordered[-1])):
+        return np.array(ordered[len(values) // 2])
+    found = pick(ordered, (len(values) - np.isnan(values).sum(axis=0)) // 2)
+    return np.where(np.isnan(found), empty, found)
+
+
+def pick(values: Floats, index: Ints) -> Floats:
+    """`np.take_along_axis` for one entry of the first axis, at a third of its cost."""
+    places = index * index.size + np.arange(index.size).reshape(index.shape)
+    return np.asarray(values.take(places))
 
 
 def moving_average(values: Floats, last: Floats, weight: float) -> Floats:

@@ -93,12 +93,11 @@ class RowsV2(_Stored, frozen=True):
 
 class SampleV2(_Stored, frozen=True):
     names: _Names
-    centre: _Array
-    offsets: _Array
-    lag_unit: _Array
-    lags: _Array
-    positions: _Array
-    times: _Array
+    count: int
+    compressed: bool
+    data: memoryview
+    """For n rows of d names: <f8 (2, d), <f4 (n, d), <f2 (n, d) and <i8 (2, n). If `compressed`,
+    one Zstandard frame, in which each array has its numbers' first bytes first."""
 
 
 class StretchV2(_Stored, frozen=True):

@@ -350,7 +350,7 @@ class Learner(msgspec.Struct, kw_only=True):
             if len(self.periods) >= c.PERIODS:
                 self.periods, self.period_every = self.periods[::2], 2 * self.period_every
             if rows := extend(None, segment.rows(segment.names), segment.names, c.PERIOD_ROWS):
-                self.periods.append((age, rows))
+                self.periods.append((age, rows.compress()))
 
     def _depart(
         self, rows: Rows, scores: Floats, names: Names, seconds: float, alerted: bool, lasting: bool

@@ -1,10 +1,12 @@
 """The sliding window of normal rows, as a ring of samples of successive stretches of a stream."""
 
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 import msgspec
 import numpy as np
+import zstandard
+from numpy.typing import NDArray
 
 from streamer.model.arrays import Floats, Ints, Rows, index_of, medians
 from streamer.stream.constants import SEGMENT_ROWS, SEGMENTS
@@ -13,6 +15,8 @@ _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 """2**64 over the golden ratio. Its multiples spread evenly and follow no period of the data."""
 _LARGEST_HALF = 60_000.0
 """Just under the largest float16."""
+_END_BLOCK = zstandard.COMPRESSOBJ_FLUSH_BLOCK
+_ELEMENTS = [np.dtype(name) for name in ("<f8", "<f4", "<f2", "<i8")]
 
 
 def scramble(positions: Ints) -> Ints:
@@ -30,42 +34,78 @@ class Sample(msgspec.Struct, frozen=True, eq=False):
     """Rows with the names of their columns, in a third of the memory that `Rows` takes."""
 
     names: tuple[str, ...]
-    centre: Floats
-    """(d,) float64."""
-    offsets: Floats
-    """(n, d) float32, from the centre."""
-    lag_unit: Floats
-    lags: Floats
-    """(n, d) float16: the trend less the value, in `lag_unit`s."""
-    positions: Ints
-    times: Floats
+    count: int
+    compressed: bool
+    data: bytes | memoryview
+    """The arrays of `_layout`, one after another. A restored sample shares its stored bytes."""
 
     @classmethod
     def of(cls, rows: Rows, names: Sequence[str]) -> Self:
-        middle, lags = np.nan_to_num(medians(rows.values)), rows.trend - rows.values
+        middle, lags = medians(rows.values, 0.0), rows.trend - rows.values
         # A round centre, mostly 0, so that equal values are rounded alike in every sample.
-        size = np.nan_to_num(_typical(rows.values - middle), nan=np.abs(middle) + 1)
+        size = _typical(rows.values - middle, np.abs(middle) + 1)
         grid = 16.0 ** np.ceil(np.log2(size) / 4 + 2.5).clip(-200, 200)
-        centre, unit = np.round(middle / grid) * grid, np.nan_to_num(_typical(lags), nan=1.0)
-        lags = (lags.clip(-_LARGEST_HALF * unit, _LARGEST_HALF * unit) / unit).astype(np.float16)
-        offsets = (rows.values - centre).astype(np.float32)
-        return cls(
-            tuple(names), centre, offsets, unit, lags, rows.positions.copy(), rows.times.copy()
-        )
+        centre, unit = np.round(middle / grid) * grid, _typical(lags, 1.0)
+        lags = lags.clip(-_LARGEST_HALF * unit, _LARGEST_HALF * unit) / unit
+        places = np.array([rows.positions, rows.times.astype(np.float64).view(np.int64)])
+        places[:, 1:] = places[:, 1:] - places[:, :-1]
+        arrays = np.array([centre, unit]), rows.values - centre, lags, places
+        layout = zip(arrays, _layout(len(rows), len(names)), strict=True)
+        data = b"".join(array.astype(kind).tobytes() for array, (kind, _) in layout)
+        return cls(tuple(names), len(rows), False, data)
 
     def __len__(self) -> int:
-        return len(self.positions)
+        return self.count
+
+    @property
+    def positions(self) -> Ints:
+        return np.asarray(self._arrays()[-1][0].cumsum())
 
     def rows(self, names: Sequence[str]) -> Rows:
         """With these columns, whichever it was taken with."""
-        values = self.centre + self.offsets
-        rows = Rows(values, values + self.lag_unit * self.lags, self.positions, self.times)
+        (centre, unit), offsets, lags, steps = self._arrays()
+        values, (positions, times) = centre + offsets, steps.cumsum(axis=1)
+        rows = Rows(values, values + unit * lags, positions, times.view(np.float64))
         return rows if self.names == names else rows.select(index_of(names, self.names))
 
+    def compress(self) -> Self:
+        """The same rows in two thirds of the bytes or fewer, for a sample that is kept for long.
 
-def _typical(differences: Floats) -> Floats:
-    """(d,) the median size of those that are not 0; NaN if all are."""
-    return medians(np.where(differences == 0, np.nan, np.abs(differences)))
+        The first bytes of all numbers of an array make one block, their second bytes the next, and
+        so on. Signs, exponents and the high bytes of steps then compress well.
+        """
+        if self.compressed:
+            return self
+        stream = zstandard.ZstdCompressor(level=1).compressobj(len(self.data))
+        parts: list[bytes] = []
+        for array in self._arrays():
+            planes = array.reshape(-1, 1).view(np.uint8).T.copy()
+            for block in planes if array.itemsize < 8 else [planes]:
+                parts += stream.compress(block.data), stream.flush(_END_BLOCK)
+        return type(self)(self.names, self.count, True, b"".join([*parts, stream.flush()]))
+
+    def _arrays(self) -> list[NDArray[Any]]:
+        data = zstandard.decompress(self.data) if self.compressed else self.data
+        arrays, start = [], 0
+        for kind, shape in _layout(self.count, len(self.names)):
+            count = shape[0] * shape[1]
+            own = np.frombuffer(data, np.uint8, count * kind.itemsize, start)
+            if self.compressed:
+                own = np.column_stack([*own.reshape(kind.itemsize, count)])
+            arrays.append(own.view(kind).reshape(shape))
+            start += own.size
+        return arrays
+
+
+def _layout(n: int, d: int) -> list[tuple[np.dtype[Any], tuple[int, int]]]:
+    """The columns' centres and units of lag; the values less their centre; the lags, which are the
+    trends less the values; and the steps from row to row of the positions and the times' bits."""
+    return list(zip(_ELEMENTS, [(2, d), (n, d), (n, d), (2, n)], strict=True))
+
+
+def _typical(differences: Floats, otherwise: Floats | float) -> Floats:
+    """(d,) the median size of those that are not 0, if any is not."""
+    return medians(np.where(differences == 0, np.nan, np.abs(differences)), otherwise)
 
 
 def gather(samples: Sequence[Sample], names: Sequence[str]) -> Rows:
@@ -96,6 +136,6 @@ class Stretch(msgspec.Struct):
 def store(segments: dict[int, Sample], start: int, rows: Sample | None) -> None:
     """Put a segment into the ring. One that admitted nothing evicts nothing."""
     if rows:
-        segments[start] = rows
+        segments[start] = rows.compress()
     while len(segments) > SEGMENTS:
         del segments[min(segments)]

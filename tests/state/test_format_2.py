@@ -53,7 +53,7 @@ def test_the_stored_parts_have_every_struct(monkeypatch):
 def test_renaming_live_fields_changes_no_stored_byte(tmp_path):
     package = Path(streamer.__file__).parent
     copy = shutil.copytree(package, tmp_path / "streamer", ignore=shutil.ignore_patterns("*.pyc"))
-    names, renamed = "after_hot|lag_unit|scatter|tallies|count_before_fall|turned_away", set()
+    names, renamed = "after_hot|compressed|scatter|tallies|count_before_fall|turned_away", set()
     for path in (
         path for part in ("model", "stream", "engine") for path in copy.glob(f"{part}/*.py")
     ):
