@@ -194,6 +194,7 @@ class Engine:
     def _run(self, work: Work) -> Generator[None, None, Output]:
         batch, start = work.batch, 0
         muted = self._policy.muted(batch.keys, batch.key_index, batch.times)
+        work.muted = int(np.count_nonzero(muted))
         while start < len(batch):
             ids = self._find_streams(batch, start)
             homeless = ids == self._table.ids.get(None, -1)

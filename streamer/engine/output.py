@@ -37,6 +37,8 @@ class Output:
     peaks: list[tuple[float, float]] = field(default_factory=list)
     """Each rise of an incident's peak, from 0 for a new one. It is infinite for the kinds that
     `incidents.min_score` does not filter."""
+    muted: int = 0
+    """Records that a mute has skipped."""
 
 
 class Work:
@@ -52,7 +54,7 @@ class Work:
         self.anomalies: list[tuple[int, Anomaly]] = []
         self.refits: list[int] = []
         self.peaks: list[tuple[float, float]] = []
-        self.filled = self.evicted = 0
+        self.filled = self.evicted = self.muted = 0
 
     def key(self, row: int) -> str:
         return self.batch.keys[int(self.batch.key_index[row])]
@@ -72,6 +74,7 @@ class Work:
             sorted(self.refits),
             self.bands,
             self.peaks,
+            self.muted,
         )
 
 

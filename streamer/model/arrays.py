@@ -1,18 +1,20 @@
 """Array types, and the columns and rows that models are fitted on."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import lapack
 
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
 Mask = NDArray[np.bool_]
 Records = NDArray[Any]
 """A structured array with one element for each stream or view."""
+_FEW_AVERAGES = 10
+"""Up to this many are quicker in plain Python, one by one, than with NumPy at each step."""
 
 
 class Column(NamedTuple):
@@ -99,16 +101,21 @@ def pick(values: Floats, index: Ints) -> Floats:
     return np.asarray(values.take(places))
 
 
-def moving_average(values: Floats, last: Floats, weight: float) -> Floats:
+def moving_average(values: Floats, last: Floats, weight: Floats | float) -> Floats:
     """Exponential averages along axis 1, going on from `last`: (k, t, ...) to (k, t + 1, ...).
 
-    The first is `last` itself, so entry i is the average of the rows before row i. The recursion
-    is solved as a banded system: `scipy.signal.lfilter` is no faster, and slow to import.
+    The first is `last` itself, so entry i is the average of the rows before row i. Each step is one
+    product and one sum, so the result is the same to the last bit however the rows are cut up.
     """
-    rows = values.shape[1] + 1
-    terms = np.empty((rows, *last.shape), order="F")
+    terms = np.empty((values.shape[1] + 1, *last.shape))
     terms[0] = last
     np.multiply(values.swapaxes(0, 1), weight, out=terms[1:])
-    band, columns = np.full((2, rows), weight - 1, order="F"), terms.reshape(rows, -1, order="F")
-    solved, _ = lapack.dtbtrs(band, columns, uplo="L", diag="U", overwrite_b=True)
-    return np.ascontiguousarray(solved.reshape(terms.shape, order="F").swapaxes(0, 1))
+    steps, kept = terms.reshape(len(terms), -1), np.full(last.shape, 1 - weight).ravel()
+    if last.size <= _FEW_AVERAGES < len(terms):
+        for column, share in zip(steps.T, kept.tolist(), strict=True):
+            average = 0.0
+            column[:] = [average := term + share * average for term in column.tolist()]
+    else:
+        for before, after in pairwise(steps):
+            after += kept * before
+    return np.ascontiguousarray(terms.swapaxes(0, 1))
