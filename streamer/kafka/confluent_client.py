@@ -67,6 +67,14 @@ def _translated(settings: KafkaSettings) -> Iterator[None]:
         yield
     except KafkaException as error:
         raise _failure(error.args[0], settings) from error
+    except SystemError as error:
+        # After raising a fatal error, such as being fenced, the library still runs callbacks.
+        cause: BaseException | None = error
+        while isinstance(cause, SystemError):
+            cause = cause.__cause__
+        if not isinstance(cause, KafkaException):
+            raise
+        raise _failure(cause.args[0], settings) from error
 
 
 def _places(partitions: Iterable[TopicPartition]) -> list[Place]:
