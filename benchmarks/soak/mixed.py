@@ -4,12 +4,13 @@ import collections
 import random
 import re
 import signal
+import sys
 import time
 
 import msgspec
 from kafka import KafkaProducer, OffsetSpec, TopicPartition
 
-from benchmarks.soak.failures import SETTINGS, compare
+from benchmarks.soak.failures import compare
 from tests.support import workload
 from tests.support.broker import Cluster, fetch
 from tests.support.daemon import Daemon, eventually
@@ -36,8 +37,19 @@ WEIGHTS = {
     "bad_messages": 3,
     "restart_broker": 1,
 }
-FAULTS_AT_ONCE = 5
+FAULTS_AT_ONCE = 8
 """After this many, all are mended, and every partition must make progress."""
+STUCK_AFTER = 180
+"""Seconds in which none of the partitions that are still awaited has committed anything."""
+OFTEN = {
+    "daemon.checkpoint_interval": "5s",
+    "daemon.checkpoint_max_interval": "5s",
+    # Then the state topic is compacted during the faults, and restores stay short.
+    "kafka.state_topic_config.segment.ms": 60_000,
+    "kafka.state_topic_config.delete.retention.ms": 60_000,
+}
+RATE = 10
+"""Messages a second for each partition."""
 BAD = [b"", None, b"\xff\x00", b"[" * 5000, b'{"pump": "p", "time": "soon"}', b" " * 20_000_000]
 
 
@@ -49,16 +61,16 @@ def trial(stage, client, seed, faults):
         broker, rekey = Broker(cluster.address), stage != "none"
         topic = broker.topic(PARTITIONS)
         scored = f"{topic}.rekeyed" if rekey else topic
-        settings = SETTINGS | scoring | {"kafka.client": client, "kafka.rekey": rekey}
+        settings = OFTEN | scoring | {"kafka.client": client, "kafka.rekey": rekey}
         shape = {"scattered": rekey, "single": stage == "pivot"}
-        rate = 30 if stage == "pivot" else 10
         with Site(hosts, cluster, topic, settings, random.Random(seed)) as site:
-            with workload.Feed(broker.address, topic, PARTITIONS, rate, **shape):
+            with workload.Feed(broker.address, topic, PARTITIONS, RATE, **shape):
                 site.recover(scored)
                 for count in range(1, faults + 1):
                     site.disturb()
                     if count % FAULTS_AT_ONCE == 0 or count == faults:
                         site.recover(scored)
+                        print(f"{count} of {faults} faults", file=sys.stderr, flush=True)
             broker.wait_until_consumed(topic, topic, timeout=300)
             passed, result = compare(broker, site.replicas[0], scored, scoring)
             if rekey:
@@ -124,7 +136,7 @@ class Site:
         began, wanted = time.monotonic(), end_offsets(self._broker, scored)
         places = [TopicPartition(scored, number) for number in range(PARTITIONS)]
 
-        def caught_up():
+        def awaited():
             time.sleep(0.5)
             for replica in self._started:
                 # Only one that starts while it cannot reach the broker may end by itself.
@@ -135,10 +147,14 @@ class Site:
                 if replica.process.poll() is not None:
                     self._start(host)
             found = admin.list_group_offsets({self._topic: places})[self._topic]
-            return all(found[p].offset > wanted[p.partition] for p in places)
+            return {p: found[p].offset for p in places if found[p].offset <= wanted[p.partition]}
 
         with self._broker.admin() as admin:
-            eventually(caught_up, 180, "progress in every partition")
+            last, moved_at = None, began
+            while offsets := awaited():
+                if offsets != last:
+                    last, moved_at = offsets, time.monotonic()
+                assert time.monotonic() - moved_at < STUCK_AFTER, f"stuck at {offsets}"
         self.slowest = max(self.slowest, time.monotonic() - began)
 
     def _start(self, host, faults=None):
