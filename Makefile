@@ -14,8 +14,10 @@ install-bench: install-dev .venv/installed-bench
 demo: install
 	$(BIN)/streamer demo
 
+# More workers than cores, since the tests of the daemon mostly wait for timeouts and rebalances.
+# In the order of the files, which begins the longest of those early.
 test: install-bench
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+	$(BIN)/python -m pytest --numprocesses 5 --dist loadfile --no-loadscope-reorder --durations 10
 
 lint: install-dev
 	$(BIN)/ruff check
