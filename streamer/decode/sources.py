@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamer.decode import limits, routing
-from streamer.decode.choice import TRIAL_STEPS, Trend, has_value, left_out_notices
+from streamer.decode.choice import TRIAL_STEPS, Trend, has_value, left_out_notices, why_not
 from streamer.decode.columns import Columns, Wanted
 from streamer.decode.features import (
     describe,
@@ -101,6 +101,8 @@ class Sensors(ValueSource):
         self._settings, self._value = settings, value
         self._trends: dict[str, Trend] = {}
         self._verdicts: dict[str, str | None] = {}
+        self._texts: set[str] = set()
+        """The sensors that have been named as text. Their numbers would still be taken."""
         self._rule = lru_cache(limits.FIELDS)(self._rule_for)
         self.features = (Feature(value),)
         self.wanted = Wanted((), (value,))
@@ -127,6 +129,7 @@ class Sensors(ValueSource):
                 numbers[own[is_missing(numbers[own], missing)]] = np.nan
             if not declared and sensor not in self._verdicts:
                 verdicts |= self._judge(sensor, rows_of[place], numbers, rows)
+                verdicts |= self._text_so_far(sensor, [cells[row] for row in rows_of[place][:8]])
         nameless = [not 0 < len(sensor) <= limits.NAME_LENGTH for sensor in sensors.words]
         empty = np.array(nameless, bool)[sensors.places]
         skipped = (np.isnan(numbers) | ~taken[sensors.places]) & ~empty
@@ -169,6 +172,17 @@ class Sensors(ValueSource):
             return {}
         numbers[own[place + 1 :]] = np.nan
         return {sensor: verdict}
+
+    def _text_so_far(self, sensor: str, cells: Sequence[Cell]) -> dict[str, str]:
+        """Say once that a sensor with no number yet is left out."""
+        known = sensor in self._trends or sensor in self._verdicts or sensor in self._texts
+        if known or len(self._texts) >= limits.FIELDS:
+            return {}
+        values = [cell for cell in cells if has_value(cell, self._rule(sensor)[1])]
+        if not values or (why := why_not(sensor, values, ())) not in ("text", "unreadable numbers"):
+            return {}
+        self._texts.add(sensor)
+        return {sensor: why}
 
 
 def keyed(keys: TextColumn, rows: NDArray[np.int64], column: Floats) -> Iterator[tuple[str, float]]:

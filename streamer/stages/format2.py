@@ -30,6 +30,7 @@ class StoredVector(_Stored, frozen=True):
 class StoredSeries(_Stored, frozen=True):
     key: str
     step: float
+    period: float
     clock: float
     closed_until: float
     seen_at: float

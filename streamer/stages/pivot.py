@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from heapq import heapify, heappop, heappush
-from itertools import pairwise, repeat
+from itertools import pairwise, product, repeat
 from typing import NamedTuple
 
 import msgspec
@@ -86,6 +86,8 @@ class Series:
     key: str
     step: float = 0.0
     """Seconds; 0 until it is known."""
+    period: float = 0.0
+    """Of the fastest sensor. It is the step, unless that is set."""
     clock: float = -math.inf
     """The highest time so far."""
     closed_until: float = -math.inf
@@ -108,22 +110,26 @@ class Series:
     def waiting(self) -> bool:
         return bool(self.pending or self.vector or self.stray)
 
-    def review(self) -> None:
-        """Take the period of the fastest sensor that still reports as the step."""
+    def review(self) -> list[tuple[float, str]]:
+        """Take the period of the fastest sensor that still reports as the step.
+
+        Returns the periods that are well known, in order, each with its sensor.
+        """
         periods, kept = [], {}
         for sensor, times in self.history.items():
             times = times[-PERIOD_TIMES:]
             gaps = [later - earlier for earlier, later in pairwise(sorted(set(times)))]
             period, away = statistics.median(gaps) if gaps else 0.0, self.clock - times[-1]
             if gaps and away <= PERIOD_TIMES * period:
-                periods.append((2 * len(gaps) < PERIOD_TIMES, period))
+                periods.append((2 * len(gaps) < PERIOD_TIMES, period, sensor))
             if not self.step or away <= FAR * max(period, self.step):
                 kept[sensor] = times
         # Sensors with few gaps count only if there are no others.
-        self.step = min(periods)[1] if periods else self.step
+        self.step = self.period = min(periods)[1] if periods else self.period
         self.history = dict(list(kept.items())[-MAX_FEATURES:])
         interval = PERIOD_TIMES * max(len(self.history), 2 * PERIOD_TIMES)
         self.review_at = self.readings + min(self.readings // 2 + 1, interval)
+        return sorted((period, sensor) for few, period, sensor in periods if not few)
 
 
 class Pivot(Stage):
@@ -252,8 +258,10 @@ class Pivot(Stage):
         series.history.setdefault(reading.sensor, []).append(time)
         series.readings += 1
         if series.readings >= series.review_at:
-            series.review()
+            periods = series.review()
             series.step = self._given.step or series.step
+            if not self._given.step and "advice" not in self._notices.kinds:
+                self._say_if_apart(series, periods)
         heappush(series.pending, reading)
         if lag < 0 or len(series.pending) > MOST_PENDING:
             self._release(series, series.clock - self._wait(series))
@@ -281,9 +289,11 @@ class Pivot(Stage):
     def _join(self, series: Series, reading: Reading) -> None:
         time, offset, item, sensor, values, label, context = reading
         vector, step = series.vector, series.step
+        # A step of several polls ends a little early, so that jitter does not cut the next in two.
+        span = step - series.period / 4 if 1.5 * series.period < step else step
         if vector and (
             time - vector.times.get(sensor, time) > PAUSE * step
-            or (step and (time - vector.time > PAUSE * step or time >= vector.start + step))
+            or (step and (time - vector.time > PAUSE * step or time >= vector.start + span))
         ):
             self._close(series, vector, time)
             vector = None
@@ -341,6 +351,21 @@ class Pivot(Stage):
     def _set_timer(self, series: Series, due: float) -> None:
         series.due = due
         heappush(self._timers, (due, series.key))
+
+    def _say_if_apart(self, series: Series, periods: list[tuple[float, str]]) -> None:
+        """Slow sensors that take turns beside a fast one are never in the same vector."""
+        for (period, one), (longer, other) in pairwise(periods):
+            if period > 2 * series.step and math.isclose(period, longer, rel_tol=0.1):
+                pairs = product(series.history.get(one, ()), series.history.get(other, ()))
+                if min((abs(a - b) for a, b in pairs), default=0) > PAUSE * series.step:
+                    step = float(f"{longer:.3g}")
+                    message = (
+                        f"{quoted(one)} and {quoted(other)} are never read at the same time, so "
+                        "each is watched without the other: to join them, and keep only the last "
+                        f"readings of faster sensors, add --set input.pivot.step={step:g}s"
+                    )
+                    self._notices.add(Notice("advice", message))
+                    return
 
     def _drop(self, series: Series, reading: Reading) -> None:
         self._late += 1
@@ -409,6 +434,7 @@ def _stored(one: Series) -> StoredSeries:
     return StoredSeries(
         one.key,
         one.step,
+        one.period,
         one.clock,
         one.closed_until,
         one.seen_at,

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from streamer.decode import load_priors
 from streamer.stages import all_vectors, pivot
-from tests.support.decoding import readings, seeded, settings
+from tests.support.decoding import decode, readings, said, seeded, settings
 from tests.support.staging import Staging
 
 START = 1_700_000_000
@@ -59,6 +59,27 @@ def test_a_slow_sensor_is_not_carried_forward():
     assert joined(single(rows)).values == rows
 
 
+def test_slow_sensors_that_never_meet_are_named_with_the_step_that_joins_them():
+    def taking_turns(lag):
+        turns = {"bar": 0, "flow": lag}
+        return single(
+            {name: value for name, value in row.items() if i % 5 == turns.get(name, i % 5)}
+            for i, row in enumerate(WIDE)
+        )
+
+    [notice] = joined(taking_turns(2)).notices
+    assert notice.message.startswith("'bar' and 'flow'") and notice.message.endswith("step=50s")
+    cured = joined(taking_turns(2), pivoting(pivot={"step": "50s"}))
+    assert [len(values) for values in cured.values] == [3] * 40
+    assert cured.notices == joined(taking_turns(0)).notices == []
+
+
+def test_a_sensor_that_sends_text_is_named_once():
+    rows = single([{"state": "RUN", **row} for row in WIDE])
+    [notice] = said(decode(rows, pivoting()), "left_out")
+    assert notice.startswith("left out as text: 'state'")
+
+
 def test_the_step_follows_a_change_of_rate():
     result = joined(single(WIDE, 60) + single(WIDE, 1, start=12000))
     assert result.values[:200] == WIDE
@@ -72,6 +93,12 @@ def test_a_step_that_is_set_keeps_each_sensors_last_reading():
 def delayed(records, seconds):
     rng = np.random.default_rng(1)
     return sorted(records, key=lambda record: record["ts"] + rng.uniform(0, seconds))
+
+
+def test_a_step_of_several_polls_cuts_none_in_two_despite_jitter():
+    rng = np.random.default_rng(0)
+    records = single(WIDE, shift=lambda _: rng.uniform(0, 1))
+    assert joined(records, pivoting(pivot={"step": "50s"})).values == WIDE[4::5]
 
 
 def test_the_wait_for_disorder_is_learned():
