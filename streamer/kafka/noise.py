@@ -22,6 +22,9 @@ class Repeats(logging.Filter):
         kind = record.name, told or record.lineno
         if due := record.created >= self._next_at.get(kind, 0.0):
             self._next_at[kind] = record.created + _REPEAT_AFTER
+        if record.exc_info:  # The library has dealt with it, and a traceback looks like a crash.
+            record.msg, record.args = f"{record.getMessage()}: {record.exc_info[1]!r}", ()
+            record.exc_info = None
         return due
 
 

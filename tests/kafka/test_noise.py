@@ -18,3 +18,11 @@ def test_a_client_repeats_a_line_every_ten_seconds_and_the_daemon_at_will():
     assert shown("kafka.coordinator", lineno=7, args=("node-2",)) == []
     assert shown("kafka.coordinator", lineno=8) == [0, 10, 20]
     assert shown("streamer") == list(range(25))
+
+
+def test_a_client_s_traceback_becomes_the_end_of_its_line():
+    error = OSError("100% closed")
+    line = {"name": "kafka.net.transport", "msg": "%s: cannot send", "args": ("node-1",)}
+    record = logging.makeLogRecord(line | {"exc_info": (OSError, error, None)})
+    assert Repeats().filter(record)
+    assert logging.Formatter().format(record) == "node-1: cannot send: OSError('100% closed')"

@@ -200,7 +200,7 @@ def test_a_daemon_that_lacks_an_acl_ends_and_says_so(site, client, without):
     finally:
         daemon.kill()
     assert "ACL" in daemon.output.splitlines()[-1]
-    assert "Traceback" not in daemon.output
+    assert "Traceback" not in daemon.output, daemon.output
 
 
 def test_without_the_right_to_create_topics_the_commands_are_given(site):
