@@ -28,18 +28,20 @@ def units_of(settings: Settings) -> Units:
 def summary(event: Event, units: Units) -> str:
     """One sentence that says where it is, and what is wrong."""
     stream = event.key or (event.source.topic if isinstance(event.source, KafkaSource) else "")
-    return f"{shorten(stream)}: {finding(event.kind, event.features, units)}."
+    return f"{shorten(stream)}: {finding(event.kind, event.features, units, event.records)}."
 
 
-def finding(kind: Kind, features: Sequence[Contribution], units: Units) -> str:
-    """What is wrong, told by the main feature."""
+def finding(kind: Kind, features: Sequence[Contribution], units: Units, records: int = 1) -> str:
+    """What is wrong, told by the main feature. The arguments are those of an event."""
     if not features:
         return "the records are unlike those seen before"
     main = features[0]
     name, unit = shorten(main.name), units(main.name)
     observed, expected = main.observed, main.expected
     if kind == "silence":
-        return _silence(main)
+        # Keys that stop together have one incident, whose `records` counts them.
+        others = records - 1 if main.name == "records" else 0
+        return _silence(main) + (f"; {count(others, 'other key')} stopped too" if others else "")
     if isinstance(observed, str) or isinstance(expected, str) or expected is None:
         usual = "" if expected is None else f", where {_show(expected, unit)} is usual"
         return f"{name} is {_show(observed, unit)}{usual}"

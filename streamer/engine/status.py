@@ -41,6 +41,7 @@ class StreamStatus:
     """The latest event and the start of each incident that has been told of and is open."""
     last_time: float | None = None
     muted: bool = False
+    """At its last record, or at the time that the other keys have reached."""
     modes: int = 1
     unscored: str | None = None
     """Why its records get no score."""
@@ -67,7 +68,11 @@ class PastIncident(msgspec.Struct, frozen=True):
     resolved: float | None
     score: float
     verdict: Verdict | None
-    open: bool = False
+    open: bool
+    feature: str
+    """The one that it named first."""
+    adopted: bool
+    """Whether it became the new normal, which the verdict `real` would take back."""
 
 
 class Inspection(msgspec.Struct, frozen=True):
@@ -87,11 +92,15 @@ class Inspector:
         self._table, self._roster, self._policy = table, roster, policy
 
     def statuses(self) -> list[StreamStatus]:
-        heads, times = self._table.heads, self._roster.presence["time"].tolist()
-        seen, scores = heads["seen"].tolist(), heads["score"].tolist()
-        return [
-            self._status(one, seen[one.id], scores[one.id], times[one.id]) for one in self._table
-        ]
+        streams = list(self._table)
+        ids, keys = [one.id for one in streams], [one.key or "" for one in streams]
+        heads, times = self._table.heads, self._roster.presence["time"][ids]
+        muted_last, muted_now = (
+            self._policy.muted(keys, np.arange(len(keys)), moments)
+            for moments in (times, np.full(len(keys), self._roster.clock.now))
+        )
+        columns = heads["seen"][ids], heads["score"][ids], times, muted_last, muted_now
+        return list(map(self._status, streams, *(column.tolist() for column in columns)))
 
     def inspect(self, stream: Stream, key: str) -> Inspection:
         """`key` is the stream's own, or one of its guests."""
@@ -106,6 +115,8 @@ class Inspector:
                 rounded(one.score, 5),
                 one.verdict,
                 one.resolved is None,
+                one.feature,
+                one.before is not None,
             )
             for name, one in reversed(stream.cases.by_id.items())
             if one.key == key and (one.kind != "novelty" or one.score > least)
@@ -130,10 +141,12 @@ class Inspector:
             if np.isfinite(observed[i] + expected[i])
         ]
 
-    def _status(self, stream: Stream, seen: int, score: float, time: float) -> StreamStatus:
-        learner = stream.learner
+    def _status(
+        self, stream: Stream, seen: int, score: float, time: float, muted: bool, muted_now: bool
+    ) -> StreamStatus:
+        learner, is_own = stream.learner, stream.key is not None
         told = [(one.latest, _known(one.start)) for one in stream.incidents.values() if one.latest]
-        muted = stream.key is not None and self._policy.is_muted(stream.key, time)
+        muted = muted and is_own and not stream.incident("silent key")
         return StreamStatus(
             stream.key or "",
             stream.key is None,
@@ -148,7 +161,7 @@ class Inspector:
             stream.cases.count("normal"),
             tuple(told),
             _known(time),
-            muted,
+            muted or (muted_now and is_own),
             len(learner.model.modes) if learner.model else 0,
             self._unscored(stream, muted),
         )
@@ -158,7 +171,7 @@ class Inspector:
             return "it is muted"
         if stream.learner.segments:
             return None
-        if not stream.layout.names:
+        if not stream.layout.names and self._table.seen(stream):
             return "its records have had no value to watch"
         warmup, kept = self._policy.settings.detector.warmup, len(self._table.kept(stream))
         if (records := sum(map(len, stream.learner.warmup)) + kept) < warmup:

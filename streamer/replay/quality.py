@@ -4,13 +4,13 @@ import numpy as np
 
 from streamer.model.arrays import Floats
 
-_BINS_PER_UNIT = 8192
+_BINS_PER_UNIT = 32768
 _LOWEST, _HIGHEST = -4, 28
 """The range of asinh(score) that is told apart: scores from -27 to 7e11."""
 
 
 class Quality:
-    """A histogram of scores for each label. Scores within about 0.0001 count as a tie."""
+    """A histogram of scores for each label. Scores within about 0.00003 count as a tie."""
 
     def __init__(self) -> None:
         self._counts = np.zeros((2, (_HIGHEST - _LOWEST) * _BINS_PER_UNIT + 1), dtype=np.int64)

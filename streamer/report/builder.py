@@ -11,12 +11,14 @@ from typing import IO, Any, TextIO
 import msgspec
 import numpy as np
 
+from streamer import wording
 from streamer.events import Event, FileSource, Kind
 from streamer.logs import printable
 from streamer.report.incidents import Incident, IncidentLog, Step, row_of
 from streamer.report.recording import Recording
 from streamer.report.thresholds import Thresholds
 from streamer.report.trace import Trace
+from streamer.settings import Settings
 from streamer.settings.detection import DetectionSettings
 
 OVERVIEW_POINTS, STREAM_POINTS, CLOSEUP_POINTS = 3000, 1000, 240
@@ -34,8 +36,9 @@ _CONTEXT_FIELDS, _CONTEXT_VALUES, _CONTEXT_LENGTH = 8, 5, 200
 class Report:
     """`spool` is a temporary file for the records, which are read again at the end."""
 
-    def __init__(self, settings: DetectionSettings, incidents: IncidentLog, spool: IO[bytes]):
+    def __init__(self, settings: Settings, incidents: IncidentLog, spool: IO[bytes]) -> None:
         self._settings, self._incidents = settings, incidents
+        self._unit = wording.units_of(settings)
         self._recording = Recording(spool)
         self._thresholds = Thresholds()
         self._records = 0
@@ -141,6 +144,7 @@ class Report:
 
     def _described(self, incident: Incident, stream: int, trace: Trace) -> dict[str, Any]:
         ends, plotted = (incident.opened, incident.last), self._plotted(incident)
+        explained = incident.explained
         return {
             "number": incident.number,
             "kind": incident.opened.kind,
@@ -153,16 +157,22 @@ class Report:
             "peak": incident.peak,
             "records": incident.records,
             "labelled": incident.labelled,
-            "explainedRow": row_of(incident.explained),
+            "explainedRow": row_of(explained),
+            "finding": wording.finding(
+                explained.kind, explained.features, self._unit, explained.records
+            ),
             "features": [
                 {
                     "name": printable(part.name),
+                    "unit": "s"
+                    if explained.kind == "silence"
+                    else printable(self._unit(part.name)),
                     "observed": _shown(part.observed),
                     "expected": _shown(part.expected),
                     "share": part.share,
                     "plotted": part.name in plotted,
                 }
-                for part in incident.explained.features
+                for part in explained.features
             ],
             **_context(incident.with_context),
             "trace": trace.points({}, gaps=incident.opened.kind == "silence"),
@@ -172,7 +182,7 @@ class Report:
 def count_figures(counts: Mapping[Kind, int]) -> list[tuple[str, str]]:
     """The header's numbers of incidents. Drift and silence appear only where there is some."""
     figures = [("Incidents", sum(counts.values()))]
-    figures += [(f"Of them {k}", counts[k]) for k in counts if k != "novelty" and counts[k]]
+    figures += [(f"Of them {k}", n) for k, n in sorted(counts.items()) if k != "novelty" and n]
     return [(name, f"{count:,}") for name, count in figures]
 
 

@@ -170,7 +170,9 @@ class IncidentLog:
             highest = self._highest[event.kind]
             keep = heapq.heappush if len(highest) < KEPT else heapq.heappushpop
             keep(highest, _ranked(self.open.pop(event.incident)))
-        elif event.kind != "novelty" or score > incident.explained_score:
+        if event.kind != "novelty" or (
+            event.type != "resolved" and score > incident.explained_score
+        ):
             incident.explained, incident.explained_score = event, score
 
     def _credit(self, incident: Incident, step: Step, anomalous: Indexes) -> None:

@@ -41,7 +41,7 @@ def _overview(found: Streams) -> list[str]:
     return [
         _table(["key", "state", "score", "last record", ""], rows) or "There is no stream yet.",
         f"and {wording.count(rest, 'other stream')}: see --limit" if rest > 0 else "",
-        _mutes(found.mutes),
+        _mutes(found.mutes, found.streams),
     ]
 
 
@@ -70,7 +70,7 @@ def _details(key: str, stream: Stream, units: dict[str, str]) -> list[str]:
         _features(learned.get("features", []), learned.get("cycles", {}), units),
         _modes(learned.get("modes", [])),
         _incidents(learned.get("incidents", [])),
-        _mutes(msgspec.convert(learned.get("mutes", []), list[MuteWindow])),
+        _mutes(msgspec.convert(learned.get("mutes", []), list[MuteWindow]), [stream]),
     ]
 
 
@@ -105,18 +105,27 @@ def _incidents(incidents: Sequence[Any]) -> str:
         [
             incident["id"],
             incident["kind"],
+            wording.shorten(incident["feature"]),
             _moment(incident["opened"]),
             "still open" if incident["open"] else _moment(incident["resolved"]),
             _score(incident["score"]),
             incident["verdict"] or "-",
+            "adopted as normal" if incident["adopted"] else "",
         ]
         for incident in incidents
     ]
-    return _table(["incident", "kind", "opened", "resolved", "score", "verdict"], rows)
+    head = ["incident", "kind", "feature", "opened", "resolved", "score", "verdict", ""]
+    return _table(head, rows)
 
 
-def _mutes(mutes: Iterable[MuteWindow]) -> str:
-    rows = [[wording.shorten(m.pattern), _moment(m.start), _moment(m.end)] for m in mutes]
+def _mutes(mutes: Iterable[MuteWindow], streams: Iterable[Stream]) -> str:
+    """But for those that are over, by the clock and by the streams' records."""
+    now = min(time.time(), max((stream["last_time"] or 0 for stream in streams), default=0))
+    rows = [
+        [wording.shorten(mute.pattern), _moment(mute.start), _moment(mute.end)]
+        for mute in mutes
+        if mute.end > now
+    ]
     return _table(["muted", "from", "to"], rows)
 
 
@@ -133,7 +142,7 @@ def _state(stream: Stream) -> str:
 def _news(stream: Stream, units: dict[str, str]) -> str:
     worst = max(stream["open_incidents"], key=lambda event: event["score"], default=None)
     if worst is None:
-        return stream["unscored"] or ""
+        return "" if stream["muted"] else stream["unscored"] or ""
     return (f"{wording.shorten(worst['key'])}: " if stream["shared"] else "") + _finding(
         worst, units
     )
@@ -141,7 +150,9 @@ def _news(stream: Stream, units: dict[str, str]) -> str:
 
 def _finding(event: Any, units: dict[str, str]) -> str:
     features = msgspec.convert(event["features"], list[Contribution])
-    return wording.finding(event["kind"], features, lambda name: units.get(name, ""))
+    return wording.finding(
+        event["kind"], features, lambda name: units.get(name, ""), event["records"]
+    )
 
 
 def _value(value: float | str | None, digits: int) -> str:

@@ -3,22 +3,33 @@
 import itertools
 import json
 import math
+import re
 import socket
 from datetime import datetime
 from pathlib import Path
 
+import pytest
+
 from deploy.compose import feed
 from tests.support.daemon import Daemon, eventually
 from tests.support.monitoring import alertmanager, get, prometheus
+from tests.support.plant import HISTORY, Plant
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 DASHBOARD = json.loads((DEPLOY / "grafana/dashboard.json").read_text())
-VARIABLES = {"$namespace": ".*", "$job": "streamer", "$__rate_interval": "5m", "$__range": "30m"}
 
 IN_THE_FAULT = feed.PERIOD + feed.FAULT_LENGTH // 2
 AFTER_THE_FAULT = feed.PERIOD + 2 * feed.FAULT_LENGTH
 FAULTY_PUMP, FAULTY_FEATURE = "pump-2", "vibration"
 LONG_AGO = 1_577_836_800
+VARIABLES = {
+    "$namespace": ".*",
+    "$job": "streamer",
+    "${key:raw}": FAULTY_PUMP,
+    "${feature:raw}": FAULTY_FEATURE,
+    "$__rate_interval": "5m",
+    "$__range": "30m",
+}
 
 
 def send(broker, topic, start, stop):
@@ -77,6 +88,42 @@ def test_every_dashboard_query_has_data_and_the_rules_see_the_incident(broker, t
 
         eventually(lambda: firing() == {"StreamerIncidentsOpen", "StreamerDeadLetters"})
         assert {rule["health"] for rule in api("rules")["groups"][0]["rules"]} == {"ok"}
+
+
+def test_the_dashboard_offers_each_key_and_marks_each_kind_of_its_incidents(broker, tmp_path):
+    keys = {"Novelty": 'süd/"a".*', "Drift": "worn", "Silence": "off"}
+    plant = Plant(broker, dict.fromkeys([*keys.values(), "well"], 0))
+    plant.run(HISTORY)
+    plant.run(190, shaking=["worn"], silent=["off"])
+    plant.run(10, shaking=["worn", keys["Novelty"]], silent=["off"])
+    with (
+        plant.daemon(**{"window.adapt_after": 64}) as daemon,
+        prometheus(tmp_path, daemon.url) as api,
+    ):
+
+        def result(query, key=""):
+            for variable, value in (VARIABLES | {"${key:raw}": key}).items():
+                query = query.replace(variable, value)
+            return api("query", query=query)["result"]
+
+        def offered(name, key=""):
+            (variable,) = [v for v in DASHBOARD["templating"]["list"] if v["name"] == name]
+            series, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
+            return {one["metric"][label] for one in result(series, key)}
+
+        plant.events()
+        assert {mark["name"] for mark in DASHBOARD["annotations"]["list"]} == keys.keys()
+        for mark in DASHBOARD["annotations"]["list"]:
+            eventually(lambda mark=mark: result(mark["expr"], keys[mark["name"]]), what=mark)
+        assert offered("key") == plant.homes.keys()
+        assert offered("feature", keys["Novelty"]) == {"flow", "heat", "vibration"}
+        observed, expected = (
+            float(result(target["expr"], keys["Novelty"])[0]["value"][1])
+            for panel in DASHBOARD["panels"]
+            if panel["title"] == "$feature"
+            for target in panel["targets"]
+        )
+        assert (observed, expected) == (pytest.approx(0.8, abs=0.1), pytest.approx(0.3, abs=0.03))
 
 
 def test_incident_fires_through_a_kill_and_is_resolved_by_the_next_process(broker, tmp_path):

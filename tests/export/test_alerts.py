@@ -48,6 +48,11 @@ def test_summary_is_one_sentence_with_the_unit(kind, feature, sentence):
     assert sent["annotations"]["summary"] == f"pump: {sentence}."
 
 
+def test_a_silence_of_many_keys_says_how_many():
+    sent = alert(kind="silence", features=[Contribution("records", 960.0, 60.0, 1.0)], records=30)
+    assert sent["annotations"]["summary"].endswith("60 seconds; 29 other keys stopped too.")
+
+
 def test_each_kind_has_its_own_name():
     names = [alert(kind=kind)["labels"]["alertname"] for kind in ("novelty", "drift", "silence")]
     assert names == ["StreamerIncident", "StreamerDrift", "StreamerSilence"]

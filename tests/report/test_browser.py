@@ -1,5 +1,6 @@
 """The report as a user meets it: by mouse, by keyboard, and on a phone."""
 
+import re
 from datetime import UTC, datetime
 
 import pytest
@@ -231,6 +232,27 @@ def test_hostile_names_are_text(browser, tmp_path):
         assert feature in texts(page, "#closeup .annotation-text")
         assert texts(page, "#thresholds .bartext")[0] == str(len(events))
         assert page.locator("body img, body a, body b").count() == 0
+
+
+def test_a_silence_is_told_in_words_and_a_novelty_with_its_unit_and_context(browser, tmp_path):
+    streams = {key: sensor_rows(1500, faults=(), seed=i) for i, key in enumerate("abc")}
+    streams["a"] = sensor_rows(1500, faults=[range(600, 640)])
+    rows = [row | {"shift": "<i>late" + "x" * 999} for row in interleave(streams)]
+    rows = [row for i, row in enumerate(rows) if not (row["site"] == "b" and 1200 < i < 4200)]
+    settings = "--set=features.pressure.unit=bar", '--set=input.context=["shift"]'
+    path, report = write_csv(tmp_path / "in.csv", rows), tmp_path / "r.html"
+    replay(path, *LABELLED, "--key", "site", "--warmup", 256, *settings, "--report", report)
+    with opened(browser, report, PHONE) as page:
+        assert re.fullmatch(r"pressure is \S+ bar, above the .* bar\.", *texts(page, "#finding"))
+        assert texts(page, "#features td")[0] == "pressure (bar)"
+        (value,) = texts(page, "#context li")
+        assert (value[:8], len(value) < 250) == ("<i>latex", True)
+        assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+        page.locator("#incidents tbody", has_text="Silence").locator("tr[tabindex]").tap()
+        assert texts(drawn(page), "#incident-title")[0].endswith("(silence) on b")
+        assert texts(page, "#finding")[0].startswith("no record has arrived for")
+        assert page.locator("#features").is_hidden()
 
 
 def test_a_report_without_scores_says_why(browser, tmp_path):

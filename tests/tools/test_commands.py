@@ -130,7 +130,37 @@ def test_unmute_names_the_mutes_that_are_left(running):
 def test_a_mute_that_the_records_have_already_passed_says_so(running):
     plant, _ = running
     assert "newest is of" in plant.succeeds("mute", "pump-1", "--for=1h", "--from=2020-01-01")
+    assert "2020" not in plant.succeeds("inspect")
     plant.command("unmute", "pump-1")
+
+
+def test_real_takes_back_an_adoption_and_a_muted_pump_may_be_switched_off(broker):
+    def novelties():
+        events = (e for e in plant.events() if (e["key"], e["kind"]) == ("worn", "novelty"))
+        return [e for e in events if e["score"] > 10 and e["type"] != "updated"]
+
+    def row(text, start):
+        return next(line for line in text.splitlines() if line.startswith(start))
+
+    plant = Plant(broker, {"worn": 0, "off": 0, "well": 0})
+    plant.run(HISTORY)
+    with plant.daemon(**{"window.adapt_after": 64}):
+        plant.events()
+        plant.succeeds("mute", "off", "--for=1d", "--from", plant.clock())
+        plant.run(200, shaking=["worn"], silent=["off"])
+        _, adopted = novelties()
+        assert adopted["reason"] == "new_normal"
+        assert "off" not in {event["key"] for event in plant.events() if event["kind"] == "silence"}
+        assert "muted" in row(plant.succeeds("inspect"), "off")
+        assert "adopted" in row(plant.succeeds("inspect", "worn"), adopted["incident"])
+
+        plant.succeeds("feedback", adopted["incident"], "real")
+        assert row(plant.succeeds("inspect", "worn"), adopted["incident"]).endswith("real")
+        plant.run(200, shaking=["worn"], silent=["off"])
+        assert [event["type"] for event in novelties()] == ["opened", "resolved", "opened"]
+
+        plant.succeeds("reset", "worn")
+        assert plant.inspect("worn")["unscored"] == "it is warming up: 0 of 200 records"
 
 
 def test_without_a_daemon_a_mute_is_queued_for_the_next_and_inspect_fails(broker):

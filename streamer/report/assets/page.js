@@ -117,20 +117,22 @@ function listNote(listed) {
 }
 
 function incidentNote(incident) {
-  const [first, last] = incident.rows.map(rowName);
+  const [first, last] = incident.rows.map((row, end) =>
+    incident.times[end] === null ? rowName(row) : `${moment(incident, end)} (${rowName(row)})`);
   const ending = incident.kind === "silence" && incident.reason === "recovered" ? "then back" : ENDINGS[incident.reason];
   const span = incident.open ? `From ${first}, still open.` : `From ${first} to ${last}, ${ending ?? "resolved"}.`;
   const example = incident.exampleRow === null ? "" : ` For an example, see ${rowName(incident.exampleRow)}.`;
-  return `${span} Values as of ${rowName(incident.explainedRow)}.${example}`;
+  return incident.kind === "silence" ? span : `${span} Values as of ${rowName(incident.explainedRow)}.${example}`;
 }
 
-function featureRow({ name, observed, expected, share }) {
+function featureRow(feature) {
+  const { observed, expected, share } = feature;
   const digits = digitsApart(observed, expected);
   const bar = element("span", [], { className: "share" });
   bar.style.width = `${90 * share}px`;
   const values = [observed, expected].map((value) =>
     cell(number(value, digits), typeof value === "string" ? "number text" : "number"));
-  return element("tr", [cell(name, "text"), ...values, cell([bar, `${Math.round(100 * share)}%`])]);
+  return element("tr", [cell(withUnit(feature.name, feature), "text"), ...values, cell([bar, `${Math.round(100 * share)}%`])]);
 }
 
 function contextRow([field, tallies]) {
@@ -147,6 +149,8 @@ function showIncident(incident) {
   if (below < 30 || below > scroller.clientHeight - 30) scroller.scrollTop += below - 90;
   const kind = incident.kind === "novelty" ? "" : ` (${incident.kind})`;
   byId("incident-title").textContent = `Incident ${count(incident.number)}${kind}${data.keyed ? ` on ${incident.key}` : ""}`;
+  byId("finding").textContent = `${incident.finding}.`;
+  byId("features").hidden = incident.kind === "silence" && incident.features.length < 2; // the finding says it all
   byId("incident-note").textContent = incidentNote(incident);
   body("features").replaceChildren(...incident.features.map(featureRow));
   body("context").replaceChildren(...incident.context.map(contextRow));

@@ -17,6 +17,7 @@ const narrow = matchMedia("(max-width: 600px)");
 
 const iso = (ms) => new Date(ms).toISOString().replace("T", " ").replace(/(\.000)?Z$/, "");
 const count = (n) => n.toLocaleString("en");
+const withUnit = (name, { unit }) => (unit ? `${name} (${unit})` : name);
 
 function number(value, digits = 5) {
   if (typeof value !== "number") return value || "–";
@@ -294,7 +295,7 @@ function drawCloseup(incident) {
       { ...line(trace, { y: feature.observed, text }), name: "observed", yaxis, hoverinfo: "x+text" },
     );
     layout[`yaxis${i + 2}`] = { ...VALUE_AXIS, domain: domain(i + 1), nticks: 4 };
-    layout.annotations.push(panelName(names[i], domain(i + 1)[1]));
+    layout.annotations.push(panelName(withUnit(names[i], plotted[i]), domain(i + 1)[1]));
   });
   return draw("closeup", lines, layout);
 }
