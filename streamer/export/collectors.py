@@ -94,7 +94,7 @@ class Partitions(Collector):
         streams = _gauge("streams", "Streams by state.", "state")
         for state, count in count_states(statuses).items():
             streams.add_metric([state], count)
-        muted = _gauge("muted_streams", "Streams whose last record was muted.")
+        muted = _gauge("muted_streams", "Streams that are muted.")
         muted.add_metric([], sum(s.muted for streams in statuses.values() for s in streams))
         incidents = _gauge(
             "incidents_open", "Open incidents, but for those of old records.", "kind"

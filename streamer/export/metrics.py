@@ -40,15 +40,15 @@ class Metrics:
         self._records = counter(
             "records",
             "Records by what became of them.",
-            outcome=("scored", "warming_up", "filtered", "dead_letter"),
+            outcome=("scored", "warming_up", "muted", "filtered", "dead_letter"),
         )
         self._dead_letters = counter("dead_letters", "Unusable records by reason.", reason=REASONS)
-        self._filled = counter("filled_values", "Missing or non-finite values that were filled.")
+        self._filled = counter("filled_values", "Missing or non-finite values.")
         self._out_of_order = counter("out_of_order_records", "Steps back in time of over an hour.")
         self._late = counter(
             "late_records", "Records dropped because their vector had been scored."
         )
-        self._shared = counter("shared_model_records", "Records given to a shared model.")
+        self._shared = counter("shared_model_records", "Records whose key found no room.")
         self._evicted = counter("evicted_keys", "Keys whose state was deleted.")
         self._split_keys = gauge("split_keys", "Keys found not to follow the partitioning.")
         self._opened = counter("incidents_opened", "Incidents opened, of any kind.")
@@ -102,7 +102,8 @@ class Metrics:
         scores = output.scores[~np.isnan(output.scores)]
         self._scores.observe(scores)
         self._records.labels("scored").inc(len(scores))
-        self._records.labels("warming_up").inc(len(output.scores) - len(scores))
+        self._records.labels("warming_up").inc(len(output.scores) - len(scores) - output.muted)
+        self._records.labels("muted").inc(output.muted)
         self._filled.inc(output.filled)
         self._shared.inc(output.shared)
         self._evicted.inc(output.evicted)

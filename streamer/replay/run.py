@@ -1,26 +1,23 @@
 """A replay: read a chunk, score it, and pass the result to each output."""
 
-import dataclasses
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-import numpy as np
 import structlog
 from threadpoolctl import threadpool_limits
 
 from streamer.decode import load_priors, read_files
 from streamer.events import FileSource
 from streamer.pipeline import Pipeline, Result, Scored
-from streamer.records import Batch
 from streamer.replay.inputs import Inputs
 from streamer.replay.outputs import print_events, progress_bar, spool_beside, writing
 from streamer.replay.quality import Quality
 from streamer.replay.scores import ExpectedWriter, ScoreWriter
 from streamer.replay.summary import Summary
 from streamer.report.builder import Report
-from streamer.report.incidents import SHARED, IncidentLog, Step
+from streamer.report.incidents import IncidentLog, Step
 from streamer.settings import Settings
 from streamer.stages import all_vectors
 
@@ -109,20 +106,10 @@ class _Scorer:
 
     def step(self, scored: Scored) -> Step:
         """Take each scored batch, in order."""
-        batch = self._by_stream(scored.batch) if scored.output.shared else scored.batch
-        first, self._position = self._position, self._position + len(batch)
-        return Step(batch, scored.output, scored.labels, first)
+        first, self._position = self._position, self._position + len(scored.batch)
+        return Step(scored.batch, scored.output, scored.labels, first)
 
-    def streams(self) -> dict[str, int]:
-        """The number of records of each stream."""
+    def streams(self) -> dict[str | None, int]:
+        """The number of records of each stream. The shared one is None."""
         statuses = self._pipeline.engine.status()
-        return {SHARED if one.shared else one.key: one.records for one in statuses}
-
-    def _by_stream(self, batch: Batch) -> Batch:
-        """The batch with one name, SHARED, for all keys that have no model of their own."""
-        own = self.streams()
-        names: dict[str, int] = {}
-        index = [names.setdefault(k if k in own else SHARED, len(names)) for k in batch.keys]
-        return dataclasses.replace(
-            batch, keys=list(names), key_index=np.array(index)[batch.key_index]
-        )
+        return {None if one.shared else one.key: one.records for one in statuses}

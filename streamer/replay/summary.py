@@ -37,6 +37,7 @@ class Summary:
     scored: int = 0
     anomalous: int = 0
     warming_up: int = 0
+    muted: int = 0
     filtered: int = 0
     filled: int = 0
     out_of_order: int = 0
@@ -46,8 +47,8 @@ class Summary:
     first_rejected: dict[str, str] = field(default_factory=dict)
     features: dict[str, None] = field(default_factory=dict)
     notices: list[Notice] = field(default_factory=list)
-    streams: Mapping[str, int] = field(default_factory=dict)
-    """The number of records of each stream that is left at the end."""
+    streams: Mapping[str | None, int] = field(default_factory=dict)
+    """The number of records of each stream that is left at the end. The shared one is None."""
     seconds: float = 0.0
     cut_short: bool = False
 
@@ -72,7 +73,8 @@ class Summary:
         if self.quality and step.labels is not None:
             self.quality.add(output.scores, step.labels)
         unscored = int(np.isnan(output.scores).sum())
-        self.warming_up += unscored
+        self.warming_up += unscored - output.muted
+        self.muted += output.muted
         self.scored += len(output.scores) - unscored
         self.anomalous += int((output.scores > 1).sum())
         self.filled += output.filled
@@ -107,9 +109,10 @@ class Summary:
 
     def lines(self) -> list[Line]:
         scored = f"{self.scored:,} scored, {self.warming_up:,} warming up"
+        scored += f", {self.muted:,} muted" if self.muted else ""
         unused = f"{self.filtered:,} filtered, {self.rejected.total():,} rejected"
         lines = [("rows", f"{self.rows:,} in {self.seconds:.1f} s")]
-        if self.records == self.scored + self.warming_up:
+        if self.records == self.scored + self.warming_up + self.muted:
             lines.append(("records", f"{scored}, {unused}"))
         else:
             joined = f"{self.records - self.late:,} joined into vectors, {self.late:,} late"
@@ -123,7 +126,7 @@ class Summary:
             more = ", ..." if len(self.features) > _NAMED_FEATURES else ""
             lines.append(("features", f"{len(self.features):,}: {names}{more}"))
         if self.filled:
-            lines.append(("missing values", f"{self.filled:,} filled in"))
+            lines.append(("missing values", f"{self.filled:,}"))
         if self.out_of_order:
             lines.append(("out of order", f"{self.out_of_order:,} by over an hour"))
         lines.append(("streams", f"{len(self.streams):,}; models fitted: {self.refits:,}"))
@@ -184,6 +187,8 @@ class Summary:
         return lines
 
     def _why_unscored(self) -> str:
+        if self.muted > self.warming_up:
+            return f"{self.muted:,} records fall in the settings' mutes"
         trains = f"the first {self.warmup:,} records of a stream only train"
         advice = "Lower --warmup, or give detector.history"
         if len(self.streams) < 2:

@@ -52,7 +52,9 @@ class Report:
         self._labelled = self._labelled or step.labels is not None
         self._plottable.update(one.name for one in step.batch.features if one.kind != "category")
 
-    def write(self, file: TextIO, streams: Mapping[str, int], text: Mapping[str, Any]) -> None:
+    def write(
+        self, file: TextIO, streams: Mapping[str | None, int], text: Mapping[str, Any]
+    ) -> None:
         """`streams` gives each one's number of records; `text` is the summary's part."""
         log = self._incidents
         incidents, stretches = log.highest(), log.stretches.longest()
@@ -79,7 +81,7 @@ class Report:
         by_hash = {hash(name): number for name, number in numbers.items()}
         data = {
             **text,
-            "keyed": any(streams),
+            "keyed": any([*streams, *names]),
             "labelled": self._labelled,
             "threshold": threshold,
             "thresholds": sorted(
@@ -87,7 +89,7 @@ class Report:
             ),
             "settings": _listed(self._settings),
             "names": list(map(printable, numbers)),
-            "streamCount": len(streams),
+            "everything": "All keys" if None in streams else f"All {len(streams):,} streams",
             "streams": [
                 {
                     "stream": None if stream is None else numbers[stream],
@@ -149,7 +151,6 @@ class Report:
             "number": incident.number,
             "kind": incident.opened.kind,
             "stream": stream,
-            "key": printable(incident.opened.key),
             "rows": [row_of(event) for event in ends],
             "times": [_milliseconds(event) for event in ends],
             "open": incident.last.type != "resolved",
@@ -195,11 +196,14 @@ def _figures(trace: Trace, size: int, counts: Mapping[Kind, int]) -> list[tuple[
     return figures
 
 
-def _notable(streams: Mapping[str, int], incidents: Mapping[str, Counter[Kind]]) -> list[str]:
+def _notable(
+    streams: Mapping[str | None, int], incidents: Mapping[str, Counter[Kind]]
+) -> list[str]:
     """The streams that get a timeline of their own: most incidents first, then most records."""
     counts = Counter({stream: kinds.total() for stream, kinds in incidents.items()})
-    ranked = sorted({*streams, *counts}, key=lambda s: (-counts[s], -streams.get(s, 0), s))
-    return ranked[:MOST_STREAMS] if len(ranked) > 1 else []
+    keys = {key for key in (*streams, *counts) if key is not None}
+    ranked = sorted(keys, key=lambda s: (-counts[s], -streams.get(s, 0), s))
+    return ranked[:MOST_STREAMS] if len(ranked) > 1 or (None in streams and any(ranked)) else []
 
 
 def _context(event: Event | None) -> dict[str, Any]:

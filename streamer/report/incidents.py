@@ -1,6 +1,7 @@
 """Events gathered back into incidents, and labelled stretches held against them.
 
-All are counted, and the highest incidents and longest stretches are kept for the page.
+A stream here is one key's records, even if they share a model with others. All are counted,
+and the highest incidents and longest stretches are kept for the page.
 """
 
 import heapq
@@ -19,8 +20,6 @@ from streamer.records import Batch
 
 Indexes = NDArray[np.intp]
 
-SHARED = "(keys past the limit)"
-"""The name of the stream that takes the keys without a model of their own."""
 KEPT = 200
 """Incidents of each kind. Each has a close-up, so this bounds the page at a few megabytes."""
 KEPT_STRETCHES = 3000
@@ -45,7 +44,6 @@ class Step:
     """A batch as the engine scored it. Behind a stage, its rows are not in order."""
 
     batch: Batch
-    """Its `keys` name streams: SHARED stands for each key without a model."""
     output: Output
     labels: NDArray[np.float64] | None
     first: int
@@ -67,15 +65,11 @@ class Step:
         for event in self.output.events:
             found = order[slice(*np.searchsorted(rows, (row_of(event), row_of(event) + 1)))]
             if len(found) > 1:
-                own = np.intersect1d(found, self.groups.get(self.stream_of(event), _NONE))
+                own = np.intersect1d(found, self.groups.get(event.key, _NONE))
                 found = own if len(own) else found
             # A silence may point to a record of an earlier batch.
             places.append(int(found[scores[found].argmax()]) if len(found) else 0)
         return places
-
-    def stream_of(self, event: Event) -> str:
-        has_its_own = event.key in self.groups or event.kind == "silence"
-        return event.key if has_its_own or SHARED not in self.groups else SHARED
 
 
 @dataclass(slots=True)
@@ -128,7 +122,7 @@ class IncidentLog:
         active = list(self.open.values())
         for event, place in zip(step.output.events, step.places, strict=True):
             if event.type == "opened":
-                active.append(self._open(event, step.stream_of(event), step.first + place))
+                active.append(self._open(event, step.first + place))
             self._follow(event, step.first + place, float(step.output.scores[place]))
         covered = np.zeros(len(step.batch), bool)
         for incident in active:
@@ -152,10 +146,10 @@ class IncidentLog:
             kept += heapq.nlargest(KEPT, chain(self._highest[kind], still_open))
         return sorted((incident for *_, incident in kept), key=lambda one: one.number)
 
-    def _open(self, event: Event, stream: str, position: int) -> Incident:
+    def _open(self, event: Event, position: int) -> Incident:
         self.counts[event.kind] += 1
-        self.by_stream[stream][event.kind] += 1
-        incident = Incident(self.counts.total(), stream, event, event, event, position, position)
+        self.by_stream[event.key][event.kind] += 1
+        incident = Incident(self.counts.total(), event.key, event, event, event, position, position)
         self.open[event.incident] = incident
         return incident
 

@@ -43,8 +43,8 @@ def test_every_record_is_counted_under_one_outcome(metrics):
     stamps = np.array([9, 1, 9, 9, 9, 9]) * 10**11
     decoded = decoder.decode(Messages(values, [None] * 6, np.arange(6), stamps))
     metrics.decoded(decoded)
-    metrics.scored(Output(np.array([np.nan, 0.5, 2.0]), [], [], 4, 2, 1, []))
-    outcomes = {"scored": 2, "warming_up": 1, "filtered": 2, "dead_letter": 1}
+    metrics.scored(Output(np.array([np.nan, 0.5, 2.0, np.nan]), [], [], 4, 2, 1, [], muted=1))
+    outcomes = {"scored": 2, "warming_up": 1, "muted": 1, "filtered": 2, "dead_letter": 1}
     assert series(metrics, "records_total") == outcomes
     reasons = dict.fromkeys(REASONS, 0) | {decoded.rejected[0].reason: 1}
     assert series(metrics, "dead_letters_total") == reasons

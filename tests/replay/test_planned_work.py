@@ -37,7 +37,9 @@ def faults_found(result):
 )
 def test_a_recurring_mute_hides_a_fault_only_while_it_lasts(run, day, found):
     mute = f'keys = "line-*"\ndays = ["{day}"]\nstart = "00:10"\nduration = "2m"'
-    assert faults_found(run(f"[mutes.cleaning]\n{mute}")) == found
+    result = run(f"[mutes.cleaning]\n{mute}")
+    assert faults_found(result) == found
+    assert ("768 warming up, 240 muted," in result.summary["records"]) == (day == "wed")
 
 
 def test_an_override_changes_only_its_keys_and_the_later_one_wins(run):

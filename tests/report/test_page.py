@@ -41,6 +41,21 @@ def test_each_threshold_shows_the_incidents_of_a_replay_at_it(tmp_path, report, 
     assert shown[1] > shown[3]
 
 
+@pytest.mark.parametrize("setting", ["keys.limit=1", "detector.peers=always"])
+def test_keys_that_share_a_model_are_shown_and_judged_apart(tmp_path, report, setting):
+    streams = {key: sensor_rows(700, faults=(), seed=i) for i, key in enumerate("abc")}
+    streams["b"] = sensor_rows(700, faults=[range(600, 640)], seed=9)
+    for row in streams["c"][600:640]:
+        row["fault"] = 1
+    path = write_csv(tmp_path / "in.csv", interleave(streams))
+    replay(path, *LABELLED, "--key", "site", "--set", setting, "--report", report)
+    data = data_of(report)
+    found = {data["names"][one["stream"]]: one["found"] for one in data["stretches"]}
+    assert found == {"b": True, "c": False}
+    worst = max(data["incidents"], key=lambda one: one["peak"])
+    assert {row % 3 for row in worst["trace"]["row"]} == {1}
+
+
 def test_a_long_replay_is_thinned_without_losing_its_peaks(tmp_path, report, monkeypatch):
     monkeypatch.setattr(builder, "OVERVIEW_POINTS", 30)
     monkeypatch.setattr(incidents, "KEPT", 2)

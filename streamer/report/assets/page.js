@@ -16,14 +16,12 @@ const mainFeature = (incident) => incident.features[0]?.name ?? "";
 const ENDINGS = { recovered: "recovered", new_normal: "then the new normal", idle: "then silent" };
 const featureNames = [...new Set(data.incidents.map(mainFeature))];
 const shortFeatures = new Map(shorten(featureNames, 36).map((short, i) => [featureNames[i], short]));
-const keys = [...new Set(data.incidents.map(({ key }) => key))];
-const shortKeys = new Map(keys.map((key) => [key, streamNames[data.names.indexOf(key)] ?? shorten([key], 30)[0]]));
 
 // A column of the class `wide` is left out on a phone.
 const COLUMNS = [
   { name: "#", value: (i) => i.number, style: "number" },
   { name: "Opened", value: (i) => i.times[0] ?? i.rows[0], text: (i) => moment(i, 0) },
-  data.keyed && { name: "Key", value: (i) => i.key, text: (i) => shortKeys.get(i.key), style: "text" },
+  data.keyed && { name: "Key", value: (i) => data.names[i.stream], text: (i) => streamNames[i.stream], style: "text" },
   { name: "Peak", value: (i) => i.peak, text: (i) => number(i.peak, 3), style: "number", descending: true },
   { name: "Records", value: (i) => i.records, text: (i) => count(i.records), style: "number wide", descending: true },
   { name: "Main feature", value: mainFeature, text: (i) => shortFeatures.get(mainFeature(i)), style: "text" },
@@ -148,7 +146,7 @@ function showIncident(incident) {
   const below = incident.line.offsetTop - scroller.scrollTop;
   if (below < 30 || below > scroller.clientHeight - 30) scroller.scrollTop += below - 90;
   const kind = incident.kind === "novelty" ? "" : ` (${incident.kind})`;
-  byId("incident-title").textContent = `Incident ${count(incident.number)}${kind}${data.keyed ? ` on ${incident.key}` : ""}`;
+  byId("incident-title").textContent = `Incident ${count(incident.number)}${kind}${data.keyed ? ` on ${data.names[incident.stream]}` : ""}`;
   byId("finding").textContent = `${incident.finding}.`;
   byId("features").hidden = incident.kind === "silence" && incident.features.length < 2; // the finding says it all
   byId("incident-note").textContent = incidentNote(incident);
@@ -192,7 +190,7 @@ function showStream() {
   byId("stream").selectedIndex = data.streams.indexOf(trace);
   showFigures(trace.figures ?? data.figures);
   if (data.streams.length > 1) {
-    const all = `All ${count(data.streamCount)} streams`;
+    const all = data.everything;
     byId("scope").textContent = trace.stream === null ? all : `Stream ${data.names[trace.stream]}`;
     byId("thresholds-scope").textContent = byId("summary-scope").textContent = `${all} together. `;
   }
