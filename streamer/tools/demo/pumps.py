@@ -20,12 +20,14 @@ class Fault(NamedTuple):
     end: float
     """Both in seconds from START."""
     story: str
+    feature: str | None = None
+    """The only one that it changes, if there is one."""
 
 
-BLOCKED = Fault("pump-3", 3 * DAY + 10 * HOUR, 3 * DAY + 13 * HOUR, "its inlet got partly blocked")
+BLOCKED = Fault("pump-3", 3 * DAY + 10 * HOUR, 3 * DAY + 13 * HOUR, "its inlet clogged", "flow")
 CUT_OFF = Fault("pump-2", 5 * DAY + 14 * HOUR, 5 * DAY + 20 * HOUR, "its network cable came loose")
 LEFT_ON = Fault("pump-6", 8 * DAY + 22 * HOUR, 9 * DAY + 6 * HOUR, "it was left at daytime speed")
-WORN = Fault("pump-4", 6 * DAY, DAYS * DAY, "a bearing began to wear")
+WORN = Fault("pump-4", 6 * DAY, DAYS * DAY, "a bearing began to wear", "vibration")
 FAULTS = (BLOCKED, CUT_OFF, LEFT_ON, WORN)
 
 

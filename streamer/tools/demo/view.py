@@ -101,14 +101,16 @@ class View:
 
     def _truth(self, event: Alert) -> str:
         time = event.time.timestamp() - START
+        named = {None, *(feature.name for feature in event.features[:1])}
         for fault in FAULTS:
-            if fault.pump == event.key and fault.start <= time <= fault.end:
+            is_then = fault.start <= time <= fault.end
+            if is_then and fault.pump == event.key and fault.feature in named:
                 self._found.add(fault)
                 delay = time - fault.start
                 when = f"{wording.duration(delay)} earlier" if delay else "at that moment"
                 return f"What happened: {fault.story}, {when}."
         self._false_alarms += 1
-        return "A false alarm: nothing was wrong."
+        return "A false alarm."
 
 
 def _when(seconds: float) -> str:
