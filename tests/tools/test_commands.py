@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from streamer import commands
 from streamer.events import Feedback
+from tests.kafka.test_security import Site
 from tests.support.command import error_line, streamer
 from tests.support.daemon import Daemon, eventually
 from tests.support.kafka import unique
@@ -176,6 +177,23 @@ def test_without_a_daemon_a_mute_is_queued_for_the_next_and_inspect_fails(broker
     with plant.daemon():
         assert plant.events() == []
         assert plant.inspect("pump-1")["muted"]
+
+
+def test_acls_decide_who_may_send_a_command(secure_cluster):
+    site = Site(secure_cluster)
+    site.allow()
+    address, login = site.sasl()
+
+    def command(*words):
+        return streamer(*words, "--brokers", address, "--group", site.group, settings=login)
+
+    with Daemon(secure_cluster.address, site.topic, forked=True) as daemon:
+        assert "is muted" in command("mute", "*", "--for=1h", "--wait=60s").output
+        site.deny_writing(daemon.feedback_topic)
+        refusal = error_line(command("unmute", "*"))
+        assert daemon.feedback_topic in refusal
+        assert "Write" in refusal
+    assert daemon.logs("unmute applied") == []
 
 
 @pytest.mark.parametrize(
