@@ -140,6 +140,14 @@ def test_rows_of_units_and_totals_are_rejected(save):
     result = read(save(HEADER + ",l/s,C,\n" + BODY + "Total,1,2,4\n"), GIVEN, "fault")
     assert result.records == ROWS
     assert result.reasons == {(0, 0): "no_values", (31, 0): "bad_time"}
+    assert not said(result, "advice")
+
+
+def test_a_row_of_totals_that_nothing_rejects_is_named(save):
+    [advice] = said(read(save(HEADER + BODY + "Total,1,2,4\n")), "advice")
+    assert advice.startswith("the last row begins with 'Total'")
+    by_core = "core,load\n" + "".join(f"first,{i % 7}\ntotal,{i % 5}\n" for i in range(20))
+    assert not said(read(save(by_core), settings(key="core")), "advice")
 
 
 @pytest.mark.parametrize(

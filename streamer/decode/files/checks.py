@@ -1,5 +1,6 @@
 """What a file's first rows show to be wrong. A file can stop for it, where a topic must go on."""
 
+import re
 from collections.abc import Sequence
 
 from streamer.decode import times
@@ -13,6 +14,8 @@ from streamer.settings.input import MESSAGE_KEY
 
 _SPREADSHEET_DAYS = (32874, 54789)
 """The serial days of 1990 and 2050."""
+_TOTALS = re.compile(rb'[\s",;|]*((?:grand )?totals?|sum|average|mean):?"?[\t,;| ]', re.IGNORECASE)
+"""The start of a row that a spreadsheet has under its data."""
 
 
 def first_records(source: OpenFile) -> list[Record]:
@@ -43,6 +46,15 @@ def layout_notices(source: OpenFile) -> list[Notice]:
     if source.layout and (names := source.layout.left_out):
         notices.append(Notice("left_out", f"left out as lists, maps or bytes: {listing(names)}"))
     return notices
+
+
+def totals_notices(source: OpenFile, last_row: bytes) -> list[Notice]:
+    """Warn if a table's last row is labelled as its totals, unless its first rows are so too."""
+    label = _TOTALS.match(last_row) if source.table else None
+    if not label or any(map(_TOTALS.match, source.head[: len(source.head) // 2])):
+        return []
+    what = f"the last row begins with {quoted(label[1].decode())}, and is read like any other"
+    return [Notice("advice", f"{what}: delete it if it is no record")]
 
 
 def check_names(settings: Settings, records: Sequence[Record], label: str | None) -> None:

@@ -134,13 +134,17 @@ class Reading(Format):
                 yield self._chunk(self._decoder.flush())
             self._source = source
             self.notices += checks.layout_notices(source)
-        before = self._bytes
+        before, last_row = self._bytes, b""
         while values := take(source.rows, _CHUNK_ROWS, _CHUNK_BYTES):
             offsets = np.arange(self._rows, self._rows + len(values))
             self._rows += len(values)
             self._bytes = before + (source.file.tell() if source.file.seekable() else 0)
             messages = Messages(values, [None] * len(values), offsets, np.full(len(values), -1))
-            yield self._chunk(self._decoder.decode(messages))
+            decoded = self._decoder.decode(messages)
+            refused = decoded.rejected and decoded.rejected[-1].offset == offsets[-1]
+            last_row = b"" if refused else values[-1]
+            yield self._chunk(decoded)
+        self.notices += checks.totals_notices(source, last_row)
         if last:
             chunk = self._chunk(self._decoder.flush())
             if not self._usable:
