@@ -52,7 +52,8 @@ class Advice:
                 reason=rejected.reason,
                 detail=rejected.detail,
             )
-        if any(output.shared for output in outputs):
+        by_choice = self._shared.settings.detector.peers == "always"
+        if any(output.shared for output in outputs) and not by_choice:
             self._warn(
                 "more keys than keys.limit: the others share one model",
                 partition=partition,
@@ -83,8 +84,8 @@ class Advice:
         tally = self._tallies.setdefault(partition, collections.Counter())
         tally.update(dead_letter=len(decoded.rejected), filtered=decoded.filtered)
         for output in outputs:
-            warming = int(np.isnan(output.scores).sum())
-            tally.update(warming_up=warming, scored=len(output.scores) - warming)
+            unscored = int(np.isnan(output.scores).sum())
+            tally.update(warming_up=unscored - output.muted, scored=len(output.scores) - unscored)
         # A filter is meant to drop most of a mixed topic, but not all of it.
         wanted = tally.total() - tally["filtered"]
         judged = wanted or tally["filtered"]

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import ValidationInfo, field_validator
+
 from streamer.settings.daemon import DaemonSettings
 from streamer.settings.detection import DetectionSettings
 from streamer.settings.export import AlertmanagerSettings, HttpSettings, MetricsSettings
@@ -32,3 +34,14 @@ class Settings(DetectionSettings):
     metrics: MetricsSettings = MetricsSettings()
     alertmanager: AlertmanagerSettings = AlertmanagerSettings()
     log: LogSettings = LogSettings()
+
+    @field_validator("kafka")
+    @classmethod
+    def _keep_a_population_together(
+        cls, kafka: KafkaSettings, info: ValidationInfo
+    ) -> KafkaSettings:
+        """Each partition has its own shared model, which would see only a part of the keys."""
+        detector = info.data.get("detector")
+        if kafka.rekey and not kafka.rekey_partitions and detector and detector.peers == "always":
+            return kafka.model_copy(update={"rekey_partitions": 1})
+        return kafka

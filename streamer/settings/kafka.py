@@ -245,7 +245,7 @@ class KafkaSettings(Section):
     rekey_topic: str = Field("{group}.rekeyed", validate_default=True)
     """With `rekey`, holds the input's messages in event-time order, partitioned by their key."""
     rekey_partitions: int | None = Field(None, ge=1)
-    """Of `rekey_topic`, when the daemon creates it. By default, as many as the widest input has."""
+    """Of a new `rekey_topic`. By default the widest input's, or 1 if all keys share a model."""
     rekey_wait: Duration = 1.0
     """With `rekey`, how long a new message waits for earlier ones from other partitions."""
     client: Literal["kafka-python", "confluent"] = "kafka-python"

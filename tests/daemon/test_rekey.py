@@ -134,3 +134,15 @@ def test_an_incident_that_is_open_when_rekeying_is_switched_on_resolves_once(bro
     assert_paired(events := broker.read_json(before.alerts_topic))
     assert (events[-1]["incident"], events[-1]["source"]) == (last["incident"], last["source"])
     assert len(broker.read(f"{daemon.group}.rekeyed")) == 20
+
+
+def test_keys_that_share_a_model_meet_in_one_partition_and_draw_no_warning(broker, start):
+    topic, rows, shared = broker.topic(3), fleet(450), {"detector.peers": "always"}
+    scatter(broker, [topic], rows)
+
+    daemon = start(topic, settings=REKEY | shared)
+
+    assert finished(broker, daemon, topic).keys() == expected(broker, rows, shared).keys()
+    assert daemon.status()["partitions"] == [0]
+    assert daemon.metric("streamer_records_total", outcome="warming_up") == 128
+    assert not daemon.logs("more keys")

@@ -142,6 +142,16 @@ def test_keys_past_the_limit_share_a_model_and_it_is_said(broker, start):
     eventually(lambda: len(daemon.status()["streams"]) == 11)
 
 
+def test_muted_records_are_not_taken_for_a_warm_up_that_is_too_long(broker, start):
+    topic = broker.topic()
+    broker.send(topic, list(itertools.islice(readings("pump", 0), 700)))
+    mute = {"mutes.work.keys": "*", "mutes.work.start": "22:00", "mutes.work.duration": "20h"}
+    daemon = start(topic, settings=mute)
+    broker.wait_until_consumed(daemon.group, topic)
+    assert daemon.metric("streamer_records_total", outcome="muted") == 700
+    assert not daemon.logs("most records are not scored")
+
+
 def test_a_second_replica_with_the_same_instance_id_stops_the_first(broker, start, client):
     topic = broker.topic()
     first = start(topic, client, {"kafka.instance_id": "twin"})
