@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from streamer.engine.explain import drift_contributions
 from streamer.engine.output import Place
 from streamer.engine.policy import Policy
@@ -89,6 +91,8 @@ class Ledger:
         """The last event, unless the incident was never told of. It is also noted at `place`."""
         own = place is not None and stream.key in (None, place.work.key(place.row))
         time = place.time if place and own else max(incident.last_time, incident.time)
+        if incident.cause == "silent key" and time > incident.last_time and incident.features:
+            _lengthen(incident, time - incident.last_time)
         events = []
         if incident.latest:
             source = place.work.source(place.row) if place else incident.latest.source
@@ -142,12 +146,17 @@ class Ledger:
             self._roster.presence["silence"][stream.id] = SILENT
             if stream.incident("silent key"):
                 continue
-            seconds, gap = self._roster.quiet_for(stream.id), self._roster.usual_gap(stream.id)
+            since, gap = (
+                float(self._roster.presence["time"][stream.id]),
+                self._roster.usual_gap(stream.id),
+            )
+            # By the others' clocks, if its wait began anew after a mute.
+            seconds = max(self._roster.quiet_for(stream.id), self._roster.clock.now - since)
             features = [Contribution(RECORDS, rounded(seconds), rounded(gap), 1.0)]
             incident = self.open(stream, "silent key", place, self._table.seen(stream), features)
             incident.records = max(len(covered), 1)
             incident.tally({SILENT_KEYS: {one.key or "": 1 for one in covered}} if covered else {})
-            incident.last_time = float(self._roster.presence["time"][stream.id]) + seconds
+            incident.last_time = since + seconds
             self.raise_peak(stream, incident, seconds / max(gap, 1e-3), place)
             self.tell(stream, incident, place, incident.last_time)
 
@@ -160,3 +169,11 @@ class Ledger:
         if not (watched := self._policy.rules(stream.key).silence):
             self._roster.presence["silence"][stream.id] = GONE
         return watched
+
+
+def _lengthen(silence: Incident, seconds: float) -> None:
+    """So that the last event of a key's silence gives its whole length."""
+    [told] = silence.features
+    assert isinstance(told.observed, float)
+    silence.features = [replace(told, observed=rounded(told.observed + seconds))]
+    silence.peak *= 1 + seconds / told.observed

@@ -27,6 +27,8 @@ class Column(NamedTuple):
     """In the user's units."""
     direction: int = 0
     """1 if only a rise matters, -1 if only a fall does, and 0 for both."""
+    cosine: bool = False
+    """Of an angle whose sine is the column before."""
 
 
 class Rows(msgspec.Struct, frozen=True):

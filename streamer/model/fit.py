@@ -198,6 +198,9 @@ def _model_units(rows: Rows, rarities: list[Rarity], slopes: Floats, since: floa
 def _scaling(values: Floats, spec: Spec) -> Scaling:
     """With the least deviations in model units: for a logarithm, as seen from its centre."""
     scaling = Scaling.fit(values)
+    for second in [i for i, column in enumerate(spec.columns) if column.cosine]:
+        # The part of a steady angle that hardly varies is all tail, so both get one scale.
+        scaling.spread[second - 1 : second + 1] = scaling.spread[second - 1 : second + 1].max()
     tolerance = np.array([column.min_deviation for column in spec.columns])
     logs = np.array([column.log for column in spec.columns])
     tolerance[logs] = np.log1p(tolerance[logs] * np.exp(-np.abs(scaling.centre[logs])))

@@ -92,6 +92,8 @@ class Level:
     """(k, t)."""
     mode: Ints
     """(k, t)."""
+    regressions: Floats
+    """(k, modes, d, d)."""
     centre: Floats
     """(k, t or 1, d) the mode's centre, ramps included."""
     offsets: Floats
@@ -105,8 +107,6 @@ class Level:
     mean: Floats
     noise: Floats
     """The mode's own, (k, t or 1, d)."""
-    regressions: Floats
-    """(k, modes, d, d)."""
 
     def unexplained(self, moves: Floats) -> Floats:
         """What is left of each feature's move (k, t, d), given the moves of the others."""
@@ -145,7 +145,7 @@ def score_level(models: Records, views: Records, values: Floats, clock: Floats) 
 
     vectors = (best(own[name][:, :, None]) for name in ("spread", "knee", "mean", "noise"))
     arrays = [*map(best, (centre, offsets, scaled, residuals)), *vectors]
-    level = Level(best(raw), mode, *arrays, own["matrix"][..., values.shape[2] :])
+    level = Level(best(raw), mode, own["matrix"][..., values.shape[2] :], *arrays)
     if missing.any():
         implied = unscale(level.scaled + level.mean, level.spread, level.knee)
         level.offsets = np.where(best(missing), implied, level.offsets)

@@ -75,7 +75,8 @@ def _layout(features: tuple[Feature, ...]) -> Layout:
         fill = MISSING_CATEGORY if category else math.nan if feature.fill is None else feature.fill
         if feature.kind == "angle":
             least = math.radians(feature.min_deviation)
-            columns += [Column(name + part, min_deviation=least) for part in ("\0sin", "\0cos")]
+            columns.append(Column(name + "\0sin", min_deviation=least))
+            columns.append(Column(name + "\0cos", min_deviation=least, cosine=True))
             inputs += [(fill, False, False, True, False), (fill, False, False, False, True)]
         else:
             log, direction = feature.log and not category, _DIRECTIONS[feature.direction]

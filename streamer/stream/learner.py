@@ -212,7 +212,7 @@ class Learner(msgspec.Struct, kw_only=True):
             spacing = float(np.ptp(rows.positions)) / (len(rows) - 1)
             seconds = np.count_nonzero(elevated & departing) * spacing * self.step
             held = np.nan_to_num(scores[departing])
-            self._depart(rows[departing], held, names, seconds, bool(alerted.any()), hot[2:].all())
+            self._depart(rows[departing], held, names, seconds, bool(alerted.any()), all(hot[2:]))
 
     def end_departure(self, seen: int, names: Names, real: bool, earlier: Iterable[Sample]) -> None:
         """With no incident open: drop a departure that is over, or learn it as a way of running.
