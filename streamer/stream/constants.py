@@ -67,7 +67,7 @@ CYCLE_ERROR = 1.1
 varies within a day. Noise gives 1.4, and a random walk more."""
 WEEKLY_GAIN = 0.8
 """A feature follows the week if the week before is this much nearer than the day before."""
-JOB_MARGIN = 2.0
+JOB_MARGIN = 3.0
 """A job may score this many times what it did last time."""
 LONGEST_JOB = 6 * HOUR
 """What lasts longer is a change of state, and does not excuse the same hours of later days."""
@@ -86,15 +86,15 @@ FAR_OUT = 1.5
 """A value enters those averages as at most this many times its limit."""
 SETTLED_MODE = 0.03
 """Jumps count once the slow average is this near the mode, as a share of the trend's reach."""
-AFTERMATH = 48
+AFTERMATH = 96
 """Records after an incident in which a jump opens none: the slow average is still returning."""
-MARGIN_FOR_FEATURES = 0.2
+MARGIN_FOR_FEATURES = 0.3
 """Added to a margin for each e-fold of features, as each is a further chance to pass a limit."""
-MARGIN_FOR_YOUTH = 0.12
+MARGIN_FOR_YOUTH = 0.3
 """The same for each e-fold by which a stream is younger than a week: it has shown little yet."""
-MARGIN_FOR_FEW, ENOUGH_RECORDS = 0.3, 1024
+MARGIN_FOR_FEW, ENOUGH_RECORDS = 0.6, 1024
 """Or, if that is more, this for each e-fold by which it has had fewer records than these."""
-HOLD = 0.8
+HOLD = 0.35
 """The share of the score's or the calendar's limit above which an open incident stays open."""
 MOST_USUAL_REPEATS, STUCK_RECORDS = 8, 32
 """A feature that never repeats a value more often is stuck after four times as many and 32 more."""
@@ -103,7 +103,7 @@ PEER_CAUTION = 1.5
 
 # Incidents
 
-CALM_RECORDS, MOST_CALM_RECORDS = 48, 600
+CALM_RECORDS, MOST_CALM_RECORDS = 128, 600
 """Ordinary records that end an incident: a quarter of its length, within these bounds..."""
 CALM, LEAST_CALM_RECORDS = HOUR, 3
 """...or, on a slow stream, this long and at least this many."""

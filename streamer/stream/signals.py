@@ -37,15 +37,15 @@ _NEVER = 1e6
 # The last column is the least height, in deviations or as a score.
 _RULES = np.array(
     [
-        [0.1, 0.6, _NEVER, 0.3],  # LEVEL
-        [0.25, 1.2, _NEVER, 1.0],  # MEAN
-        [0.25, 1.2, _NEVER, 0.5],  # JUMP
-        [0.1, 0.6, _NEVER, 1.0],  # CALENDAR
-        [1.0, 1.2, 2.0, 1.0],  # CALENDAR_JUMP
-        [0.25, 0.6, _NEVER, 6.0],  # RESIDUAL
+        [_NEVER, 0.26, _NEVER, 0.2],  # LEVEL
+        [0.1, 0.86, _NEVER, 0.6],  # MEAN
+        [_NEVER, 0.72, _NEVER, 0.3],  # JUMP
+        [0.65, 2.0, _NEVER, 0.6],  # CALENDAR
+        [_NEVER, 3.0, _NEVER, 0.5],  # CALENDAR_JUMP
+        [0.0, 1.16, _NEVER, 3.0],  # RESIDUAL
     ]
 )
-_SCORE_RULE = np.array([0.6, 0.6, 4.0, 1.5])
+_SCORE_RULE = np.array([1.3, 2.5, 2.4, 3.4])
 
 
 @cache
@@ -106,7 +106,7 @@ def evidence(limits: Records, excesses: Floats, scores: Floats) -> tuple[Floats,
     """(t,) each: above 1, a record has jumped; is out of bounds; keeps an open incident open."""
     of_score, by_signal = scores * limits["score_scale"], excesses.max(axis=2)
     beyond = np.maximum(of_score, by_signal[:, _STATES].max(axis=1))
-    near = np.maximum(np.minimum(of_score, scores * c.HOLD), by_signal[:, CALENDAR])
+    near = np.maximum(np.minimum(of_score, scores * c.HOLD / 1.3), by_signal[:, CALENDAR])
     return by_signal[:, _JUMPS].max(axis=1), beyond, np.maximum(beyond, near / c.HOLD)
 
 
@@ -184,9 +184,9 @@ class Memory(msgspec.Struct):
         centre = (tops[2, 0] - tops[2, 1]) / 2
         centre[JUMP:] = 0
         heights = (tops - np.array([centre, -centre]))[:, :, :REPEATS]
+        unit = np.array([spreads] * RESIDUAL + [1 + 0 * spreads])
+        heights = np.maximum(heights, _RULES[:, 3:] * unit)
         height = (heights * (1 + margin + _RULES.T[:3, None, :, None])).min(axis=0)
-        unit = np.array([spreads] * RESIDUAL + [1 + margin / 4 + 0 * spreads])
-        height = np.maximum(height, _RULES[:, 3:] * unit)
         if any(column.min_deviation for column in columns):
             least = np.array([column.min_deviation for column in columns])
             logs = np.array([column.log for column in columns])
@@ -203,7 +203,7 @@ class Memory(msgspec.Struct):
         scale[0, ABSENT] = 1 / np.maximum(3 * absent, least_gap)
         scale[np.isnan(scale)], limits["centre"] = 0, np.nan_to_num(centre)
         of_score = (_tops(self.blocks["score"]) * (1 + _SCORE_RULE[:3])).min()
-        limits["score_scale"] = 1 / (np.fmax(of_score, _SCORE_RULE[3]) * (1 + youth))
+        limits["score_scale"] = 1 / (np.fmax(of_score, _SCORE_RULE[3]) * (1 + 0.4 * youth))
         return limits
 
     def _holding(self, first: int, last: int) -> Mask:

@@ -67,3 +67,43 @@ def test_a_least_score_raises_the_bar():
     values[900:920, 0] += 7
     peak = run(values).events[-1].score
     assert not run(values, incidents={"min_score": peak + 0.1}).events
+
+
+@pytest.mark.parametrize("step", [1, 60, 300])
+@pytest.mark.parametrize("d", [1, 8])
+def test_three_clear_records_open_one_incident_that_ends_within_an_hour(d, step):
+    values = noise(3000, d)
+    values[2500:2503, 0] += 12
+    first, *_, last = run(values, times=1.7e9 + step * np.arange(3000)).events
+    assert (first.incident, last.reason) == (last.incident, "recovered")
+    assert 2500 <= first.source.row < 2503
+    assert (last.source.row - 2503) * step <= 3600
+
+
+@pytest.mark.parametrize("autocorrelation", [0, 0.98, 0.999])
+def test_a_day_of_healthy_sensors_at_one_hertz_opens_at_most_one_incident(autocorrelation):
+    values = noise(86_400, 8, autocorrelation)
+    assert len(run(values, times=1.7e9 + np.arange(86_400)).of_type("opened")) <= 1
+
+
+def test_a_fault_opens_an_incident_each_time_that_it_returns():
+    values, starts = noise(9000), range(2000, 9000, 1100)
+    for start in starts:
+        values[start : start + 30, 1] += 15
+    assert run(values, times=1.7e9 + 60 * np.arange(9000)).opened_at == list(starts)
+
+
+def test_habitual_bursts_open_no_incident():
+    values, random = noise(9000), np.random.default_rng(0)
+    for start in np.cumsum(random.integers(40, 160, 85)):
+        values[start : start + 4, 1] += random.uniform(8, 14)
+    assert not run(values, times=1.7e9 + 60 * np.arange(9000)).events
+
+
+def test_a_fault_that_comes_and_goes_is_one_incident_whose_time_never_runs_back():
+    values, times = noise(3000), 1.7e9 + 10.0 * np.arange(3000)
+    values[2000:2400, 0] += np.linspace(12, 90, 400) * (np.arange(400) // 20 % 2)
+    times[2200:] -= 3000
+    events = run(values, times=times).events
+    assert len({event.incident for event in events}) == 1
+    assert [event.time for event in events] == sorted(event.time for event in events)

@@ -80,3 +80,29 @@ def test_known_faults_score_higher_even_with_gaps_in_their_file():
         for priors in (None, Priors(faults=batch(faults)))
     )
     assert after > 1.1 * before
+
+
+def lasting_fault(records, seed):
+    return noise(records, seed=seed) + np.array([20, 0, 0, 0])
+
+
+def test_a_fault_that_came_went_and_was_marked_real_never_becomes_normal():
+    feed = run(with_burst(0, 20))
+    assert feed.events[-1].reason == "recovered"
+    judge(feed, "real")
+    feed.send(lasting_fault(6000, 1))
+    assert feed.flagged[1500:].all()
+    assert "new_normal" not in [event.reason for event in feed.events]
+
+
+def test_marking_an_adopted_incident_real_takes_the_adoption_back():
+    feed = run(noise(3000), window={"adapt_after": 300}).send(lasting_fault(1000, 1))
+    (adopted,) = [event for event in feed.events if event.reason == "new_normal"]
+    assert feed.flagged[-200:].mean() < 0.05
+    assert feed.opened("drift")
+    assert feed.engine.feedback(Feedback(adopted.incident, "real"))
+    feed.send(lasting_fault(1000, 2))
+    assert feed.flagged[-1000:].all()
+    feed.send(noise(1000, seed=3))
+    assert feed.flagged[-900:].mean() < 0.01
+    assert feed.engine.status()[0].incidents == ()

@@ -1,6 +1,7 @@
 """The engine on arrays, and streams to feed it."""
 
 from dataclasses import dataclass, field
+from datetime import datetime
 
 import numpy as np
 from scipy.signal import lfilter
@@ -70,3 +71,30 @@ class Feed:
 def run(values, features=None, times=None, keys=None, texts=None, **settings):
     feed = Feed(engine(**settings), features)
     return feed.send(values, times=times, keys=keys, texts=texts)
+
+
+HOUR, DAY = 3600.0, 86400.0
+MONDAY = 1_772_409_600.0
+"""2 March 2026, in UTC."""
+
+
+def clock(days, minutes=5):
+    return MONDAY + np.arange(0, days * DAY, 60 * minutes)
+
+
+def during(times, day, hour=0, hours=24):
+    start = MONDAY + day * DAY + hour * HOUR
+    return (times >= start) & (times < start + hours * HOUR)
+
+
+def pump(load, seed=0):
+    """Flow, pressure, current and vibration at each `load`, where 0 stands still."""
+    load = load * (1 + 0.03 * noise(len(load), 1, 0.8, seed)[:, 0])
+    exact = np.column_stack([80 * load, 1.5 + 4 * load**2, 6 + 25 * load, 1 + 1.5 * load])
+    errors = noise(len(load), 4, seed=seed + 1000) * [0.7, 0.04, 0.25, 0.06]
+    return (exact + errors) * (load > 0)[:, None]
+
+
+def day_of(event):
+    """Days since MONDAY."""
+    return (datetime.fromisoformat(event.time).timestamp() - MONDAY) / DAY

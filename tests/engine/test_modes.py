@@ -1,0 +1,90 @@
+"""Machines that stop or change speed, features that ramp, and warm-ups that hold faults."""
+
+import numpy as np
+import pytest
+
+from streamer.records import Feature
+from tests.support.engine import clock, day_of, during, noise, pump, run
+
+SEEDS = pytest.mark.parametrize("seed", range(3))
+
+
+def speeds(count, choices, seed):
+    return np.random.default_rng(seed).choice(choices, count // 40 + 1).repeat(40)[:count]
+
+
+@SEEDS
+@pytest.mark.parametrize("choices", [[0, 0.8], [0.3, 0.6, 0.9]])
+def test_a_leak_is_found_at_one_speed_and_a_change_of_speed_is_no_incident(choices, seed):
+    times = clock(16)
+    load, leak = speeds(len(times), choices, seed), during(times, 15, 9, 2)
+    load[during(times, 15, 4, 12)] = choices[-1]
+    values = pump(load, seed)
+    usual = values[leak, 1].mean()
+    values[leak, 1] *= 0.82
+    result = run(values, times=times)
+    (event,) = [one for one in result.of_type("opened") if day_of(one) > 7]
+    assert leak[event.source.row]
+    assert event.features[0].name == "f1"
+    assert event.features[0].expected == pytest.approx(usual, rel=0.08)
+    assert len(result.engine.inspect("").modes) == len(choices)
+
+
+@pytest.mark.parametrize("d", [1, 4, 30])
+def test_noise_flags_and_steps_of_a_quantised_sensor_make_no_modes(d):
+    values = noise(3000, d + 2, 0.9)
+    values[:, 0], values[:, 1] = values[:, 0] > 0, values[:, 1].round()
+    assert len(run(values).engine.inspect("").modes) == 1
+
+
+def test_a_seldom_used_speed_is_learned_once_it_has_come_again():
+    times = clock(20)
+    load = np.full(len(times), 0.4)
+    for day in (6, 9.2, 12.5, 15.7, 18.1):
+        load[during(times, day, 0, 5)] = 0.9
+    assert [int(day_of(one)) for one in run(pump(load), times=times).of_type("opened")] == [6, 9]
+
+
+@SEEDS
+@pytest.mark.parametrize(("dirt", "rows"), [(32767, 5), (-9999, 30), (9, 25)])
+def test_dirt_in_the_warm_up_hides_no_later_fault(dirt, rows, seed):
+    values = noise(2000, 3, seed=seed)
+    values[100 : 100 + rows, 1] += dirt
+    values[1500:1520, 1] += 9
+    assert run(values, times=60.0 * np.arange(2000)).opened_at == [pytest.approx(1502, abs=2)]
+
+
+def test_zeros_among_logarithms_hide_no_burst():
+    values = np.exp(noise(3000, 2) / 2 + 8).round()
+    values[::17, 0] = 0
+    values[2500:2520, 0] *= 150
+    result = run(values, [Feature("bytes", log=True), Feature("packets", log=True)])
+    assert result.opened_at == [pytest.approx(2503, abs=3)]
+
+
+@SEEDS
+def test_a_steady_ramp_is_normal_and_a_break_in_it_is_not(seed):
+    times = clock(12)
+    values = noise(len(times), 3, seed=seed)
+    values[:, 0] += 0.3 * np.arange(len(times))
+    values[3000:3020, 0] -= 40
+    (event,) = run(values, times=times).of_type("opened")
+    assert event.source.row == 3000
+    assert event.features[0].expected == pytest.approx(900, abs=3)
+
+
+def test_a_small_step_on_a_large_value_is_seen_and_told_exactly():
+    values = 3e8 + 0.002 * noise(1500, 2)
+    values[1400:, 0] += 0.1
+    (event,) = run(values).of_type("opened")
+    assert event.features[0].observed == pytest.approx(values[1400, 0], abs=1e-5)
+    assert event.features[0].expected == pytest.approx(3e8, abs=0.01)
+
+
+@SEEDS
+def test_an_angle_has_no_edge_at_north(seed):
+    values = noise(4000, 2, seed=seed) * [6, 1]
+    values[3500:3520, 0] += 80
+    values[:, 0] %= 360
+    result = run(values, [Feature("wind", "angle"), Feature("speed")], 60.0 * np.arange(4000))
+    assert result.opened_at == [3500]
