@@ -77,7 +77,8 @@ def follow(ledger: Ledger, run: Run, evidence: Evidence) -> Mask:
     taken: dict[str, list[int]] = {}
 
     def foresee_end(incident: Incident, start: int) -> None:
-        calm = incident.first_calm(run.positions[start:], run.times[start:], guest)
+        flaps = 0 if guest else stream.cases.resolved_since(incident.first - c.FLAP_RECORDS)
+        calm = incident.first_calm(run.positions[start:], run.times[start:], guest, flaps)
         ends[incident.key] = len(run.rows) if calm is None else start + calm
 
     def resolve_before(index: int) -> None:
@@ -156,7 +157,7 @@ def _incident_for(ledger: Ledger, run: Run, evidence: Evidence, index: int) -> I
         return incident if evidence.holds[index] > 1 else None
     position = int(run.positions[index])
     if evidence.beyond[index] <= 1 and (
-        evidence.jumps[index] <= 1 or stream.cases.novelty_since(position - c.AFTERMATH)
+        evidence.jumps[index] <= 1 or stream.cases.resolved_since(position - c.AFTERMATH)
     ):
         return None
     if len(stream.incidents) >= c.OPEN_GUEST_INCIDENTS:

@@ -3,7 +3,7 @@
 Durations are seconds of event time. `streamer.model.constants` has those of the model itself.
 """
 
-HOUR, DAY = 3600.0, 86400.0
+HOUR, DAY, WEEK = 3600.0, 86400.0, 604800.0
 UNTIMED_STEP = 60.0
 """Where a rule needs a duration and records have no times, each is taken for this many seconds."""
 MOST_FEATURES = 4096
@@ -67,7 +67,7 @@ CYCLE_ERROR = 1.1
 varies within a day. Noise gives 1.4, and a random walk more."""
 WEEKLY_GAIN = 0.8
 """A feature follows the week if the week before is this much nearer than the day before."""
-JOB_MARGIN = 3.0
+JOB_MARGIN = 4.0
 """A job may score this many times what it did last time."""
 LONGEST_JOB = 6 * HOUR
 """What lasts longer is a change of state, and does not excuse the same hours of later days."""
@@ -86,15 +86,19 @@ FAR_OUT = 1.5
 """A value enters those averages as at most this many times its limit."""
 SETTLED_MODE = 0.03
 """Jumps count once the slow average is this near the mode, as a share of the trend's reach."""
-AFTERMATH = 96
+AFTERMATH = 64
 """Records after an incident in which a jump opens none: the slow average is still returning."""
-MARGIN_FOR_FEATURES = 0.3
+MARGIN_FOR_FEATURES = 0.38
 """Added to a margin for each e-fold of features, as each is a further chance to pass a limit."""
-MARGIN_FOR_YOUTH = 0.3
-"""The same for each e-fold by which a stream is younger than a week: it has shown little yet."""
-MARGIN_FOR_FEW, ENOUGH_RECORDS = 0.6, 1024
+MARGIN_FOR_YOUTH, YOUNGEST = 0.45, 6 * HOUR
+"""The same for each e-fold by which a stream is younger than a week, down to this age."""
+MARGIN_FOR_FEW, ENOUGH_RECORDS = 0.25, 1024
 """Or, if that is more, this for each e-fold by which it has had fewer records than these."""
-HOLD = 0.35
+MARGIN_WITHOUT_TIMES = 0.25
+"""For a stream whose age is unknown, and whose days no calendar explains."""
+YOUTH_FOR_SCORES = 0.28
+"""The share of the margin for youth that the score gets: its calibration has one of its own."""
+HOLD = 0.25
 """The share of the score's or the calendar's limit above which an open incident stays open."""
 MOST_USUAL_REPEATS, STUCK_RECORDS = 8, 32
 """A feature that never repeats a value more often is stuck after four times as many and 32 more."""
@@ -103,10 +107,12 @@ PEER_CAUTION = 1.5
 
 # Incidents
 
-CALM_RECORDS, MOST_CALM_RECORDS = 128, 600
+CALM_RECORDS, MOST_CALM_RECORDS = 48, 1024
 """Ordinary records that end an incident: a quarter of its length, within these bounds..."""
 CALM, LEAST_CALM_RECORDS = HOUR, 3
 """...or, on a slow stream, this long and at least this many."""
+FLAP_RECORDS = 4096
+"""Each earlier incident within this many records doubles those records, so that none flaps."""
 WORSE, LONGER = 2.0, 10
 """An update is sent when the peak, or the number of records, has grown by its factor."""
 RECENT_INCIDENTS = 16
@@ -133,7 +139,7 @@ DRIFT_WORSE = 1.5
 """A drift is updated each time it has grown by this factor."""
 DRIFT_HOLD, DRIFT_CALM = 0.5, 2 * DAY
 """Below this share of its limit for this long, a drift has recovered. A rest day is too short."""
-SETTLED_AFTER = 7 * DAY
+SETTLED_AFTER = WEEK
 """A drift that has not grown, or a silence that has lasted, for this long is how things now are."""
 SILENT_GAPS, SILENT_STEPS, LEAST_SILENCE = 2.0, 12, 60.0
 """A key is silent after twice its longest usual gap, 12 usual steps, and at least a minute."""

@@ -100,10 +100,10 @@ class Incident(msgspec.Struct, kw_only=True):
             if len(counts) > TALLIED_VALUES:
                 self.tallies[field] = dict(_commonest(counts, TALLIED_VALUES // 2))
 
-    def first_calm(self, positions: Ints, times: Floats, guest: bool) -> int | None:
-        """Which of these ordinary records is the first that ends the incident."""
+    def first_calm(self, positions: Ints, times: Floats, guest: bool, flaps: int) -> int | None:
+        """The first of these ordinary records that ends it. `flaps` incidents came just before."""
         since, seconds = positions - self.last, times - self.last_time
-        needed = min(max(CALM_RECORDS, (self.last - self.first) // 4), MOST_CALM_RECORDS)
+        needed = min(max(CALM_RECORDS << flaps, (self.last - self.first) // 4), MOST_CALM_RECORDS)
         calm = (since >= needed) | (since >= LEAST_CALM_RECORDS) & (seconds >= CALM)
         if guest:
             calm &= ~(np.abs(seconds) < GUEST_CALM)
@@ -208,8 +208,12 @@ class Cases(msgspec.Struct):
     def count(self, verdict: Verdict) -> int:
         return sum(case.verdict == verdict for case in self.by_id.values())
 
-    def novelty_since(self, position: int) -> bool:
-        return any(one.kind == "novelty" and one.last >= position for one in self.by_id.values())
+    def resolved_since(self, position: int) -> int:
+        """How many novelties have."""
+        return sum(
+            one.kind == "novelty" and one.resolved is not None and one.last >= position
+            for one in self.by_id.values()
+        )
 
     def taken_back(self, position: int) -> bool:
         """Whether a novelty that was adopted at `position` has since been marked real."""

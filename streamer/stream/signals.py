@@ -16,7 +16,7 @@ from streamer.model.arrays import Column, Floats, Ints, Mask, Records, select
 from streamer.stream import constants as c
 
 LEVEL, MEAN, JUMP, CALENDAR, CALENDAR_JUMP, RESIDUAL, REPEATS, ABSENT = range(8)
-"""A feature's value; its slow average; its fast average less its slow one, within its mode; how far
+"""A feature's value; its slow average; its fast average less its slow one, given the others; how far
 it is outside the range of its hour; a jump away from the middle of that range; how far it is from
 what the other features imply, in deviations; the readings since it last changed; and the records
 since its last reading."""
@@ -31,21 +31,20 @@ BEYOND_MODEL = [CALENDAR, REPEATS]
 _JUMPS, _STATES = [JUMP, CALENDAR_JUMP], [LEVEL, MEAN, CALENDAR, RESIDUAL, REPEATS]
 
 _NEVER = 1e6
-# A limit is the lowest of three heights, each with its margin: those of the highest block, of the
-# second highest, and of a typical one. So a new extreme needs little margin, a fault does not
-# raise the limit for its own return, and a far-out one opens an incident however often it returns.
-# The last column is the least height, in deviations or as a score.
+# A limit lies a margin above the second highest block, so that a fault does not raise it for its
+# own return; or a smaller one above the highest. The last column is the least height in deviations.
 _RULES = np.array(
     [
-        [_NEVER, 0.26, _NEVER, 0.2],  # LEVEL
-        [0.1, 0.86, _NEVER, 0.6],  # MEAN
-        [_NEVER, 0.72, _NEVER, 0.3],  # JUMP
-        [0.65, 2.0, _NEVER, 0.6],  # CALENDAR
-        [_NEVER, 3.0, _NEVER, 0.5],  # CALENDAR_JUMP
-        [0.0, 1.16, _NEVER, 3.0],  # RESIDUAL
+        [_NEVER, 0.35, 0.2],  # LEVEL
+        [0.2, 1.5, 0.6],  # MEAN
+        [_NEVER, 0.85, 0.3],  # JUMP
+        [_NEVER, 1.2, 0.6],  # CALENDAR
+        [_NEVER, 1.0, 0.5],  # CALENDAR_JUMP
+        [0.15, 1.5, 3.0],  # RESIDUAL
     ]
 )
-_SCORE_RULE = np.array([1.3, 2.5, 2.4, 3.4])
+_SCORE_MARGINS, _LEAST_SCORE_LIMIT = np.array([_NEVER, 0.1, 1.1]), 3.1
+"""The last margin is over a typical block: a far-out fault counts however often it returns."""
 
 
 @cache
@@ -106,7 +105,7 @@ def evidence(limits: Records, excesses: Floats, scores: Floats) -> tuple[Floats,
     """(t,) each: above 1, a record has jumped; is out of bounds; keeps an open incident open."""
     of_score, by_signal = scores * limits["score_scale"], excesses.max(axis=2)
     beyond = np.maximum(of_score, by_signal[:, _STATES].max(axis=1))
-    near = np.maximum(np.minimum(of_score, scores * c.HOLD / 1.3), by_signal[:, CALENDAR])
+    near = np.maximum(np.minimum(of_score, scores * c.HOLD), by_signal[:, CALENDAR])
     return by_signal[:, _JUMPS].max(axis=1), beyond, np.maximum(beyond, near / c.HOLD)
 
 
@@ -176,17 +175,16 @@ class Memory(msgspec.Struct):
     ) -> Records:
         """`spreads` (d,) are the columns' deviations, and NaN for those that are not watched."""
         limits = np.zeros((), limits_layout(len(columns)))
-        weeks = step * records / (7 * c.DAY) if step > 0 else 1
-        youth = c.MARGIN_FOR_YOUTH * max(-math.log(weeks), 0)
-        youth = max(youth, c.MARGIN_FOR_FEW * math.log(c.ENOUGH_RECORDS / records))
+        youth = _youth(records, step)
         margin = youth + c.MARGIN_FOR_FEATURES * math.log(max(np.isfinite(spreads).sum(), 1))
+        margin += 0 if step > 0 else c.MARGIN_WITHOUT_TIMES
         tops = _tops(self.blocks["signals"])
         centre = (tops[2, 0] - tops[2, 1]) / 2
         centre[JUMP:] = 0
-        heights = (tops - np.array([centre, -centre]))[:, :, :REPEATS]
+        heights = (tops - np.array([centre, -centre]))[:2, :, :REPEATS]
         unit = np.array([spreads] * RESIDUAL + [1 + 0 * spreads])
-        heights = np.maximum(heights, _RULES[:, 3:] * unit)
-        height = (heights * (1 + margin + _RULES.T[:3, None, :, None])).min(axis=0)
+        heights = np.maximum(heights, _RULES[:, 2:] * unit)
+        height = (heights * (1 + margin + _RULES.T[:2, None, :, None])).min(axis=0)
         if any(column.min_deviation for column in columns):
             least = np.array([column.min_deviation for column in columns])
             logs = np.array([column.log for column in columns])
@@ -202,8 +200,9 @@ class Memory(msgspec.Struct):
         least_gap = max(c.SILENT_RECORDS, c.LEAST_SILENCE / step if step > 0 else 0)
         scale[0, ABSENT] = 1 / np.maximum(3 * absent, least_gap)
         scale[np.isnan(scale)], limits["centre"] = 0, np.nan_to_num(centre)
-        of_score = (_tops(self.blocks["score"]) * (1 + _SCORE_RULE[:3])).min()
-        limits["score_scale"] = 1 / (np.fmax(of_score, _SCORE_RULE[3]) * (1 + 0.4 * youth))
+        of_score = (_tops(self.blocks["score"]) * (1 + _SCORE_MARGINS)).min()
+        of_score = np.fmax(of_score, _LEAST_SCORE_LIMIT) * (1 + c.YOUTH_FOR_SCORES * youth)
+        limits["score_scale"] = 1 / of_score
         return limits
 
     def _holding(self, first: int, last: int) -> Mask:
@@ -221,6 +220,13 @@ class Memory(msgspec.Struct):
                 self.length *= 2
         blank = no_extremes(self.blocks["signals"].shape[-1], 1)
         self.blocks, self.starts = np.concatenate([self.blocks, blank]), [*self.starts, position]
+
+
+def _youth(records: int, step: float) -> float:
+    """The margin for a stream that has shown little yet, in time or in records."""
+    age = max(step * records, c.YOUNGEST) if step > 0 else c.WEEK
+    by_records = c.MARGIN_FOR_FEW * math.log(c.ENOUGH_RECORDS / records)
+    return max(c.MARGIN_FOR_YOUTH * math.log(c.WEEK / age), by_records, 0)
 
 
 def _tops(blocks: Floats) -> Floats:

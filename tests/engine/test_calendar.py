@@ -33,7 +33,9 @@ def test_a_usual_load_at_the_wrong_hour_is_a_novelty_and_the_hours_is_expected(s
     (event,) = [one for one in result.of_type("opened") if day_of(one) >= 15]
     assert fault[event.source.row]
     first = event.features[0]
-    assert first.expected == pytest.approx(pump(np.full(99, 0.3))[:, int(first.name[1])].mean(), 0.1)
+    assert first.expected == pytest.approx(
+        pump(np.full(99, 0.3))[:, int(first.name[1])].mean(), 0.1
+    )
     assert result.flagged[fault].mean() > 0.4
     assert result.engine.inspect("").cycles["f0"] == "week"
 

@@ -89,4 +89,6 @@ def test_a_new_key_gets_cautious_scores_from_its_peers_if_asked():
     values, keys = noise(3100), ["a", "b", "c"] * 1000 + ["new"] * 100
     values[-20:, 0] += 25
     assert not run(values, keys=keys).events
-    assert [e.key for e in run(values, keys=keys, detector={"peers": "warmup"}).opened("novelty")] == ["new"]
+    assert [
+        e.key for e in run(values, keys=keys, detector={"peers": "warmup"}).opened("novelty")
+    ] == ["new"]
