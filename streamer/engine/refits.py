@@ -140,10 +140,11 @@ class Refits:
         was, now = (select(np.sign(one.slopes), index_of(names, one.columns)) for one in (old, new))
         fresh = (was != now) & ~np.isnan(now)
         head, last = self._table.heads[stream.id], stack.state["history"]["last"][slot]
-        moved = immediate or learner.learned_score is not None
-        if moved:
+        reach = None
+        if immediate or learner.learned_score is not None:
+            reach = select(old.reach, index_of(names, old.columns))
             last = medians(np.vstack([self._table.kept(stream)["values"][-_RECENT_ROWS:], last]))
-        stack.rebase(slot, last, float(head["time"]), int(head["seen"]) - 1, fresh, moved)
+        stack.rebase(slot, last, float(head["time"]), int(head["seen"]) - 1, fresh, reach)
         if (changed := fresh & ~np.isnan(was)).any():  # It has become a ramp, or ceased to be one.
             for extremes in (stream.memory.blocks, stack.state["extremes"][slot : slot + 1]):
                 extremes["signals"][:, :, s.LEVEL : s.JUMP, changed] = np.nan
@@ -175,7 +176,7 @@ class Refits:
             learner.start_window(rows[clean], names, seen)
         stream.memory = s.Memory.of(signals[clean], scores[clean], rows.positions[clean])
         for habit in habits:
-            stream.memory.make_habit(habit, seen, learner.step)
+            stream.memory.approve(habit)
 
     def _rehearse(self, stream: Stream, rows: Rows, dirt: Mask) -> Scored:
         """Score past rows from a blank state, which leaves the stream's averages as they end."""

@@ -61,6 +61,8 @@ class Reviews:
         """Act on an operator's verdict, before the stream's next record."""
         if case.verdict == verdict:
             return
+        if case.verdict == "normal" and stream.memory:
+            stream.memory.approved = s.no_extremes(len(stream.layout.names), 1)
         case.verdict = verdict
         self._table.touch(stream)
         if case.kind == "novelty" and stream.memory:
@@ -141,7 +143,8 @@ class Reviews:
         learner.adopt(seen, stream.layout.names)
         extremes = self._table.take_extremes(stream)
         stream.memory.add(extremes, seen, learner.step)
-        stream.memory.make_habit(s.lasting(extremes), seen, learner.step)
+        habit = s.lasting(s.unclipped(extremes, self._table.live(stream).limits))
+        stream.memory.make_habit(habit, seen, learner.step)
 
     def _is_real(self, stream: Stream, since: int) -> bool:
         """Whether the stream is in a fault that was marked real, or in one like it."""
@@ -158,7 +161,7 @@ class Reviews:
             s.widen(extremes, self._table.take_extremes(stream))
             if learner.departure:
                 learner.adopt(seen, stream.layout.names)
-        stream.memory.make_habit(extremes, seen, learner.step)
+        stream.memory.approve(s.unclipped(extremes, self._table.live(stream).limits))
         learner.learned_score = None
 
     def _condemn(self, stream: Stream, case: Case) -> None:

@@ -133,7 +133,9 @@ class Snapshots:
             periods=[age for age, _ in learner.periods],
         )
         if memory:
-            memory = replace(memory, blocks=_packed(memory.blocks, v2.extremes_layout(own.d)))
+            layout = v2.extremes_layout(own.d)
+            blocks, approved = _packed(memory.blocks, layout), _packed(memory.approved, layout)
+            memory = replace(memory, blocks=blocks, approved=approved)
         return v2.StreamV2(
             features=_twin(list(stream.layout.features)),
             learner=_twin(learner),
@@ -174,6 +176,7 @@ class Snapshots:
         if memory := _twin(stored.memory):
             layouts = v2.extremes_layout(d), signals.extremes_layout(d)
             memory.blocks = _records(memory.blocks, *layouts, len(memory.starts))
+            memory.approved = _records(memory.approved, *layouts, 1)
         past = {day: piece(f"day-{day}", v2.DayV2) for day in stored.calendar.past}
         stream = Stream(
             key=key,

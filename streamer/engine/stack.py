@@ -157,7 +157,8 @@ class Scored:
 def _clip_far(averaged: Floats, limits: Records) -> None:
     """Bring in a value that is far past its limit, or its averages would long outlast it."""
     heights = averaged[:, :, _LEVEL] - limits["centre"][:, None, s.LEVEL]
-    scale = limits["scale"][:, None, :, s.LEVEL].max(axis=2)
+    up, down = np.moveaxis(limits["scale"][:, None, :, s.LEVEL], 2, 0)
+    scale = np.where((heights > 0) & (up > 0) | (down == 0), up, down)
     if (far := np.abs(heights) * scale > FAR_OUT).any():
         reach = FAR_OUT / np.where(far, scale, 1)
         kept = np.copysign(reach, heights) + limits["centre"][:, None, s.LEVEL]
@@ -236,12 +237,12 @@ class Stack:
         time: float,
         position: int,
         fresh: Mask,
-        moved: bool = False,
+        reach_was: Floats | None = None,
     ) -> None:
         """Carry the averages over to a new model, by a row of `values` (d,) like the last one.
 
-        Those of the `fresh` columns start anew from that row. So do those that are far from it,
-        if what is normal has `moved`: they were clipped near the old level.
+        Those of the `fresh` columns start anew from that row. If what is normal has moved,
+        so do those that are far from it by the old model's reach: they were clipped.
         """
         slots, state = np.array([slot]), self.state[slot]
         models, row = self.fixed.take(slots)["model"], values[None, None]
@@ -250,7 +251,8 @@ class Stack:
         centre = np.where(np.isnan(centre), state["centre"], centre)
         shift, ramp = state["centre"] - centre, models["slopes"][0] != 0
         fast, slow = state["fast"], state["slow"]
-        fresh = fresh | moved & (np.abs(state["trend"] + shift - offsets) > reach / 3)
+        if reach_was is not None:
+            fresh = fresh | (np.abs(state["trend"] + shift - offsets) > reach_was / 3)
         state["trend"] = np.where(fresh, offsets, state["trend"] + shift).clip(-reach, reach)
         for average in (fast, slow):
             average[_OFFSET] = np.where(fresh, offsets, average[_OFFSET] + shift)

@@ -50,8 +50,8 @@ def tail_quantile(scores: Floats, rate: float, heaviest_tail: float) -> float:
         high = min(high, middle + ratio * (middle - low))
     elif low - quantiles(scores, [0.25])[0] < _ALIKE:
         # Nearly all rows are the same, so what has come twice is a usual other value. The next
-        # step beyond it may be one too, though it has yet to show.
-        high = max(high, 2 * float(np.partition(scores, -2)[-2]) - low)
+        # step beyond it may be one too, though it has yet to show, and scores four times as high.
+        high = max(high, low + 4 * (float(np.partition(scores, -2)[-2]) - low))
     growth = min(max((high - middle) / max(middle - low, 1e-9), 1.001), ratio**heaviest_tail)
     steps = math.log(shares[0] / rate, ratio)
     return float(low + (high - low) * (growth**steps - 1) / (growth**2 - 1))

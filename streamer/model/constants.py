@@ -25,17 +25,21 @@ RAMP_NOISE = 0.1
 """A feature is a ramp if a line leaves under this share of its deviation. Chance seldom does."""
 MOST_MODES = 8
 """Each mode costs as much to fit and to score as a whole steady machine."""
-MODE_ROWS = 32
+MODE_ROWS, MODE_ROWS_A_FEATURE = 32, 4
 """The fewest rows of a mode: with fewer, its scale and its threshold are mostly chance."""
-MODE_ROWS_A_FEATURE = 4
 MODE_VALUES = 16
-MODE_GAIN = 0.25
+"""A feature with fewer values is a flag or a count, whose steps part no modes."""
+MODE_GAIN = 0.2
+"""The share of the mean feature's variance that a split must explain. Less is not worth halving
+the rows of both fits."""
 MODE_GAP = 1.5
-"""The gap that parts two modes, over the width of their edges. A Gaussian's is under 0.5."""
+"""The gap that parts two modes, over the way from its edges to their quartiles."""
 DIRT_WEIGHT = 0.01
 """The correntropy weight below which a warm-up row is suspect. With 2 features: 6 deviations."""
 DIRT_SHARE = 0.1
 """Suspect rows beyond this share of the warm-up are a way of running, and not dirt."""
+DIRT_APART = 2.0
+"""Dirt lies this many times as far out as any other row. What is nearer is the feature's tail."""
 DIRT_EPISODES = 2
 """Suspect rows that come in more separate runs than this are habitual bursts, and stay."""
 
@@ -79,7 +83,7 @@ MOST_PERSISTENCE = 5.0
 DRIFT_OVER_NOISE = 2.5
 """A drift moves a feature's median by this many deviations of single rows, given the rest..."""
 DRIFT_OVER_WANDER = 10.0
-"""...and this many of the reference's periods. A feature that has always risen reaches about 5."""
+"""...and this many of the reference's periods. One that has always wandered reaches about 5."""
 DRIFT_OVER_UNSEEN = 1.5
 """...and this share of what the median feature has moved, as a relation may bend out there."""
 DRIFT_RIDGE = 0.002

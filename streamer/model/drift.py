@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamer.model import shape
-from streamer.model.arrays import Column, Floats, Ints, Rows, medians
+from streamer.model.arrays import Column, Floats, Ints, Mask, Rows, medians
 from streamer.model.constants import (
     DRIFT_OVER_NOISE,
     DRIFT_OVER_UNSEEN,
@@ -31,14 +31,16 @@ class Drift(NamedTuple):
     expected: Floats
 
 
-def measure_drift(periods: Sequence[Rows], recent: Rows, columns: Sequence[Column]) -> Drift | None:
+def measure_drift(
+    periods: Sequence[Rows], recent: Rows, columns: Sequence[Column], ramps: Mask
+) -> Drift | None:
     """`periods` are samples of the reference at different times. None if nothing can be told.
 
     A shift must be large beside the rows' noise, and beside the periods' own differences. So a
-    feature that has always wandered or risen steadily does not drift.
+    feature that has always wandered does not drift. Nor do `ramps`.
     """
     reference = Rows.join(periods)
-    usable = np.array([not column.category for column in columns])
+    usable = np.array([not column.category for column in columns]) & ~ramps
     usable &= np.isnan(reference.values).mean(axis=0) < 0.5
     usable &= np.isfinite(recent.values).sum(axis=0) >= _LEAST_ROWS
     if not usable.any():
@@ -76,13 +78,18 @@ def _in_mode(scaling: Scaling, old: Floats, period: Ints, new: Floats) -> Drift:
     ridge = DRIFT_RIDGE + max(d / n - 0.05, 0)
     to_residuals = regression((scaled - mean).T @ (scaled - mean) / n + ridge * np.eye(d))
     now = scaling.apply(new).astype(np.float64)
-    # Each row is held against the most similar one of another period, so relations may be curved.
-    squares = np.square(scaled).sum(axis=1)
-    apart = squares - 2 * scaled @ scaled.T + 1e9 * (period[:, None] == period)
-    residuals = (scaled - scaled[apart.argmin(axis=1)]) @ to_residuals
-    moves = now - scaled[(squares - 2 * now @ scaled.T).argmin(axis=1)]
     flat = np.maximum(1 - 2 * scaled.var(axis=0), 0)
     noise = np.sqrt(((scaled - mean) @ to_residuals).var(axis=0) + ridge + flat)
+    first = int(np.argmax(np.abs(medians((now - mean) @ to_residuals)) / noise))
+    # Each row is held against the row of another period that is most like it in the other features,
+    # so that relations may be curved.
+    moves, residuals = now - mean, (scaled - mean) @ to_residuals
+    if d > 1:
+        others = np.delete(scaled, first, axis=1)
+        squares = np.square(others).sum(axis=1)
+        apart = squares - 2 * others @ others.T + 1e9 * (period[:, None] == period)
+        residuals = (scaled - scaled[apart.argmin(axis=1)]) @ to_residuals
+        moves = now - scaled[(squares - 2 * np.delete(now, first, 1) @ others.T).argmin(axis=1)]
     levels = [
         np.median(residuals[period == one], axis=0)
         for one, count in zip(*np.unique(period, return_counts=True), strict=True)
@@ -95,7 +102,6 @@ def _in_mode(scaling: Scaling, old: Floats, period: Ints, new: Floats) -> Drift:
     least = np.maximum(DRIFT_OVER_NOISE * noise, DRIFT_OVER_WANDER * wander)
     scores = np.abs(shift) / np.maximum(least, DRIFT_OVER_UNSEEN * unseen)
     # A feature that leaves its partners gives them residuals too. They are put down to it.
-    first = int(np.argmax(np.abs(shift) / noise))
     left = shift - shift[first] * to_residuals[first]
     left[first] = shift[first]
     explained = np.abs(left) < np.abs(shift)

@@ -232,8 +232,10 @@ def _autocorrelation(offsets: Floats) -> Floats:
 def _unseen(scaled: Floats, phi: Floats) -> float:
     """How much of a stream's future its window fails to show: 1 if a feature wanders.
 
-    A slow stream that does not wander has no ridge for it, and needs up to four times as much. The
-    power is the autocorrelation at a lag of 20 records, where the time view's memory has ended.
+    A stream in which most features are slow, but too steady to have a ridge for wander, needs up to
+    four times as much. The power is the autocorrelation at a lag of 20 records, where the time
+    view's memory has ended.
     """
-    wandering = min(float(between_quarters(scaled)[1].max()) / WANDERING, 1.0)
-    return wandering + (1 - wandering) * 4 * float(np.median(phi)) ** 20
+    shares = between_quarters(scaled)[1]
+    steady = max(1 - 3 * float(np.median(shares)), 0)
+    return max(min(float(shares.max()) / WANDERING, 1.0), 4 * steady * float(np.median(phi)) ** 20)

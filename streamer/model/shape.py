@@ -5,6 +5,7 @@ import numpy as np
 from streamer.model import rcc
 from streamer.model.arrays import Floats, Ints, Mask, Rows, medians
 from streamer.model.constants import (
+    DIRT_APART,
     DIRT_EPISODES,
     DIRT_SHARE,
     DIRT_WEIGHT,
@@ -89,8 +90,11 @@ def find_dirt(values: Floats, width: float) -> Mask:
         point, _ = rcc.solve(criterion, np.array([[bulk[column] ** 2 / 2 + RIDGE]]))
         suspect = np.flatnonzero(point.normal_weights < DIRT_WEIGHT)
         episodes = 1 + np.count_nonzero(np.diff(suspect) > _EPISODE_GAP)
-        if episodes <= DIRT_EPISODES and len(suspect) <= DIRT_SHARE * len(values):
-            dirt[suspect] = True
+        if episodes <= DIRT_EPISODES and 0 < len(suspect) <= DIRT_SHARE * len(values):
+            sizes = np.abs(rows[:, 0])
+            dirt[suspect] |= (
+                np.median(sizes[suspect]) > DIRT_APART * np.delete(sizes, suspect).max()
+            )
     return dirt if dirt.mean() <= 2 * DIRT_SHARE else np.zeros(len(values), bool)
 
 

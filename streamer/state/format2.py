@@ -154,6 +154,8 @@ class MemoryV2(_Stored, frozen=True):
     """`extremes_layout`."""
     starts: list[int]
     length: int
+    approved: bytes
+    """One of `extremes_layout`."""
 
 
 class DayV2(_Stored, frozen=True):

@@ -71,7 +71,8 @@ class Refit:
         drift = None
         if self.reference:
             periods = [one.rows(kept) for one in self.reference]
-            drift = measure_drift(periods, self.window[-1].rows(kept), spec.columns)
+            ramps = fitted.model.slopes != 0
+            drift = measure_drift(periods, self.window[-1].rows(kept), spec.columns, ramps)
         return Refitted(fitted, drift, kept)
 
 

@@ -83,9 +83,19 @@ def widen(extremes: Records, other: Records) -> None:
 def lasting(extremes: Records) -> Records:
     """Only the signals that stay high for as long as a stream stays at a new level."""
     kept = no_extremes(extremes["signals"].shape[-1], len(extremes))
-    signals = [LEVEL, CALENDAR, REPEATS]
+    signals = [LEVEL, MEAN, CALENDAR, REPEATS]
     kept["signals"][:, :, signals] = extremes["signals"][:, :, signals]
     return kept
+
+
+def unclipped(extremes: Records, limits: Records) -> Records:
+    """(1,) with the averages that a feature which passed its limit would have had without one."""
+    extremes = extremes.copy()
+    [signals], centres = extremes["signals"], limits["centre"][LEVEL] * np.array([[1], [-1]])
+    far = ((signals[:, LEVEL] - centres) * limits["scale"][:, LEVEL] > 1).any(axis=0)
+    signals[:, MEAN, far] = signals[:, LEVEL, far]
+    signals[:, JUMP, far] = signals[:, LEVEL, far].sum(axis=0)
+    return extremes
 
 
 def passes_limits(limits: Records, extremes: Records) -> Mask:
@@ -117,6 +127,8 @@ class Memory(msgspec.Struct):
     """The position of each block's first record."""
     length: int
     """Records in a block."""
+    approved: Records
+    """(1,) the extremes of the incidents that were marked normal, which never fade."""
 
     @classmethod
     def of(cls, signals: Floats, scores: Floats, positions: Ints) -> Self:
@@ -126,7 +138,12 @@ class Memory(msgspec.Struct):
         parts = [slice(start, start + rows) for start in range(0, n, rows)]
         blocks = [extremes_of(signals[None, part], scores[None, part]) for part in parts]
         length = max(rows * (int(positions[-1] - positions[0]) + 1) // n, c.REVIEW_ROWS)
-        return cls(np.concatenate(blocks), positions[::rows].tolist(), length)
+        return cls(
+            np.concatenate(blocks),
+            positions[::rows].tolist(),
+            length,
+            no_extremes(signals.shape[-1], 1),
+        )
 
     def add(self, extremes: Records, position: int, step: float) -> None:
         """Take the extremes (1,) up to `position`. `step` is the seconds between records."""
@@ -135,12 +152,13 @@ class Memory(msgspec.Struct):
             self._open_block(position, step)
 
     def make_habit(self, extremes: Records, position: int, step: float) -> None:
-        """Let `extremes` count as seen twice. Values stand in for slow averages, which clip."""
-        extremes = extremes.copy()
-        extremes["signals"][:, :, MEAN] = extremes["signals"][:, :, LEVEL]
-        for _ in range(2):
+        """Let `extremes` count as seen twice, even if two of their blocks are then joined."""
+        for _ in range(3):
             widen(self.blocks[-1:], extremes)
             self._open_block(position, step)
+
+    def approve(self, extremes: Records) -> None:
+        widen(self.approved, extremes)
 
     def between(self, first: int, last: int) -> Records:
         """(1,) the extremes of the blocks that hold the positions from `first` to `last`."""
@@ -165,10 +183,10 @@ class Memory(msgspec.Struct):
 
     def select(self, index: Ints) -> None:
         """Keep the columns at `index`, where -1 is a new one."""
-        blocks = no_extremes(len(index), len(self.blocks))
-        blocks["signals"] = select(self.blocks["signals"], index)
-        blocks["score"] = self.blocks["score"]
-        self.blocks = blocks
+        old = np.concatenate([self.blocks, self.approved])
+        new = no_extremes(len(index), len(old))
+        new["signals"], new["score"] = select(old["signals"], index), old["score"]
+        self.blocks, self.approved = new[:-1], new[-1:]
 
     def limits(
         self, columns: Sequence[Column], spreads: Floats, records: int, step: float
@@ -179,6 +197,7 @@ class Memory(msgspec.Struct):
         margin = youth + c.MARGIN_FOR_FEATURES * math.log(max(np.isfinite(spreads).sum(), 1))
         margin += 0 if step > 0 else c.MARGIN_WITHOUT_TIMES
         tops = _tops(self.blocks["signals"])
+        np.maximum(tops[:2], np.nan_to_num(self.approved["signals"], nan=-np.inf), out=tops[:2])
         centre = (tops[2, 0] - tops[2, 1]) / 2
         centre[JUMP:] = 0
         heights = (tops - np.array([centre, -centre]))[:2, :, :REPEATS]

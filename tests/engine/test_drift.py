@@ -38,7 +38,7 @@ def test_a_healthy_machine_does_not_drift(duty):
 
 
 def test_a_feature_that_has_always_wandered_does_not_drift():
-    assert not run(noise(len(TIMES), 4, 0.998), times=TIMES).opened("drift")
+    assert not run(noise(len(TIMES), 4, 0.99), times=TIMES).opened("drift")
 
 
 def test_drift_can_be_turned_off_and_changes_no_score():

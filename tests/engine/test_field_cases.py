@@ -190,7 +190,8 @@ def test_a_feature_is_not_blamed_for_following_the_same_load(autocorrelation):
     values = load + noise(3000, 4, seed=1) * [0.15, 0.25, 0.15, 1]
     for start in range(1000, 3000, 200):
         values[start : start + 20, 2] += 2.5
-    named = [event.features[0].name for event in run(values).of_type("opened")]
+    opened = run(values, times=60.0 * np.arange(3000)).of_type("opened")
+    named = [event.features[0].name for event in opened]
     assert named.count("f2") >= 9
 
 

@@ -13,7 +13,7 @@ def fleet(times_by_key, **settings):
     times = np.concatenate(list(times_by_key.values()))
     keys = np.repeat(list(times_by_key), list(map(len, times_by_key.values())))
     order = np.argsort(times, kind="stable")
-    return run(noise(len(times), 2), times=times[order], keys=keys[order], **settings)
+    return Feed(engine(**settings)).send(noise(len(times), 2), times=times[order], keys=keys[order])
 
 
 def silences(feed):

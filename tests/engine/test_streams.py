@@ -67,7 +67,7 @@ def test_gaps_are_filled_and_counted_and_raise_no_alarm():
     values = noise(2000)
     values[:50, 0] = values[1000:1400, 1] = np.nan
     output = engine().process(batch(values))
-    assert output.filled == 450
+    assert output.filled == 400  # Before its first reading, a sensor has no gaps.
     assert not np.isnan(output.scores[512:]).any()
     assert not output.events
 
@@ -91,5 +91,6 @@ def test_a_silent_key_resolves_as_idle_and_is_then_forgotten():
     values[690:700, 0] += 30
     feed = Feed(engine(keys={"idle_after": 600, "forget_after": 3000}))
     feed.send(values, times=np.arange(9000.0), keys=keys)
-    assert [e.reason for e in feed.of_type("resolved") if e.key == "quiet"] == ["idle"]
+    resolved = [(e.kind, e.reason) for e in feed.of_type("resolved") if e.key == "quiet"]
+    assert resolved == [("novelty", "idle"), ("silence", "idle")]
     assert [status.key for status in feed.engine.status()] == ["busy"]
