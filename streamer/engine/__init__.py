@@ -21,7 +21,6 @@ Here a pump's pressure falls for 20 minutes, and one incident names it:
 
 from streamer.engine.engine import Engine
 from streamer.engine.output import Bands, Output
-from streamer.engine.policy import matches
 from streamer.engine.status import Inspection, StreamStatus
 from streamer.stream.learner import Refit, Refitted
 
@@ -33,5 +32,4 @@ __all__ = [
     "Refit",
     "Refitted",
     "StreamStatus",
-    "matches",
 ]

@@ -73,12 +73,14 @@ def follow(ledger: Ledger, run: Run, evidence: Evidence) -> Mask:
     stream, guest = run.stream, run.stream.key is None
     hot = np.flatnonzero((evidence.holds > 1) | (evidence.jumps > 1)).tolist()
     alerted = np.zeros(len(run.rows), bool)
+    keys = np.array([run.work.key(row) for row in run.rows.tolist()] if guest else [], object)
     ends: dict[str, int] = {}
     taken: dict[str, list[int]] = {}
 
     def foresee_end(incident: Incident, start: int) -> None:
+        own = keys[start:] == incident.key if guest else None
         flaps = 0 if guest else stream.cases.resolved_since(incident.first - c.FLAP_RECORDS)
-        calm = incident.first_calm(run.positions[start:], run.times[start:], guest, flaps)
+        calm = incident.first_calm(run.positions[start:], run.times[start:], own, flaps)
         ends[incident.key] = len(run.rows) if calm is None else start + calm
 
     def resolve_before(index: int) -> None:

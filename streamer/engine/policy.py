@@ -3,8 +3,6 @@
 import math
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from fnmatch import fnmatchcase
-from functools import lru_cache
 from typing import NamedTuple, get_args
 
 import numpy as np
@@ -12,19 +10,10 @@ import numpy as np
 from streamer.model import Column, Recipe
 from streamer.model.arrays import Floats, Ints, Mask
 from streamer.settings.detection import DetectionSettings, MuteSettings, Weekday
+from streamer.settings.input import matches
 from streamer.stream.calendar import local_seconds
 from streamer.stream.columns import Layout
 from streamer.stream.constants import DAY
-
-
-@lru_cache(maxsize=1 << 16)
-def matches(pattern: str, key: str) -> bool:
-    """In a pattern, `*` matches any text, and all else only itself.
-
-    >>> matches("pump-*", "pump-7"), matches("pump-?", "pump-7")
-    (True, False)
-    """
-    return fnmatchcase(key, pattern.replace("[", "[[]").replace("?", "[?]"))
 
 
 class Rules(NamedTuple):
@@ -54,7 +43,7 @@ class Policy:
         """Where several patterns match, the later one wins."""
         rules = self._rules
         for pattern, override in self.settings.overrides.items():
-            if key is not None and matches(pattern, key):
+            if key is not None and matches(key, pattern):
                 given = override.model_dump(exclude_none=True)
                 given["min_deviation"] = rules.min_deviation | override.min_deviation
                 rules = rules._replace(**given)
@@ -80,7 +69,7 @@ class Policy:
             windows += [(one.keys, _within(one, local)) for one in recurring]
         for pattern, during in windows:
             if during.any():
-                muted |= during & np.array([matches(pattern, key) for key in keys])[key_index]
+                muted |= during & np.array([matches(key, pattern) for key in keys])[key_index]
         return muted
 
     def is_muted(self, key: str, time: float) -> bool:

@@ -119,8 +119,9 @@ RECENT_INCIDENTS = 16
 """Of a stream, that can still be given a verdict."""
 GUEST_INCIDENTS, OPEN_GUEST_INCIDENTS = 1024, 256
 """Of the shared stream: those that are remembered, and those open at once. More join the newest."""
-GUEST_CALM = HOUR / 4
-"""The least calm that ends a guest's incident, since the records between are those of others."""
+GUEST_CALM, GUEST_GONE = HOUR / 4, 2 * HOUR
+"""The calm after which a guest's own record ends its incident, and after which any record does.
+The second spans the gap between an hourly key's records."""
 JUDGED_INCIDENTS = 8
 """Kept for each verdict; the oldest makes way."""
 INCIDENT_ROWS = 32

@@ -20,13 +20,14 @@ from streamer.events import (
     Tally,
     Verdict,
 )
-from streamer.model.arrays import Floats, Ints, Rows
+from streamer.model.arrays import Floats, Ints, Mask, Rows
 from streamer.records import Tallies
 from streamer.stream.constants import (
     CALM,
     CALM_RECORDS,
     CONTEXT_VALUES,
     GUEST_CALM,
+    GUEST_GONE,
     INCIDENT_ROWS,
     JUDGED_INCIDENTS,
     LEAST_CALM_RECORDS,
@@ -100,13 +101,20 @@ class Incident(msgspec.Struct, kw_only=True):
             if len(counts) > TALLIED_VALUES:
                 self.tallies[field] = dict(_commonest(counts, TALLIED_VALUES // 2))
 
-    def first_calm(self, positions: Ints, times: Floats, guest: bool, flaps: int) -> int | None:
-        """The first of these ordinary records that ends it. `flaps` incidents came just before."""
+    def first_calm(
+        self, positions: Ints, times: Floats, own: Mask | None, flaps: int
+    ) -> int | None:
+        """Which of these ordinary records is the first that ends the incident.
+
+        In the shared stream, `own` marks the records of the incident's key. `flaps` counts the
+        incidents that came just before this one.
+        """
         since, seconds = positions - self.last, times - self.last_time
         needed = min(max(CALM_RECORDS << flaps, (self.last - self.first) // 4), MOST_CALM_RECORDS)
         calm = (since >= needed) | (since >= LEAST_CALM_RECORDS) & (seconds >= CALM)
-        if guest:
-            calm &= ~(np.abs(seconds) < GUEST_CALM)
+        if own is not None:
+            timed = np.abs(seconds) >= np.where(own, GUEST_CALM, GUEST_GONE)
+            calm = np.where(np.isnan(seconds), calm, timed)
         return int(calm.argmax()) if calm.any() else None
 
     def tell(self, source: Source, time: float, model: int, reason: Reason | None = None) -> Event:
@@ -115,10 +123,12 @@ class Incident(msgspec.Struct, kw_only=True):
         step = "resolved" if reason else "updated" if self.latest else "opened"
         self.time = float(np.fmax(self.time, time))
         self.start = self.start if self.latest else self.time
+        # A gathered feature has entries of its own, such as "path of errors". They come first.
+        blamed = tuple(f" of {feature.name}" for feature in self.features)
         context = {
-            field: [Tally(*pair) for pair in _commonest(counts, CONTEXT_VALUES)]
-            for field, counts in self.tallies.items()
-            if counts
+            field: [Tally(*pair) for pair in _commonest(self.tallies[field], CONTEXT_VALUES)]
+            for field in sorted(self.tallies, key=lambda field: not field.endswith(blamed))
+            if self.tallies[field]
         }
         self.latest = Event(
             version=VERSION,

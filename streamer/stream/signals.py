@@ -16,10 +16,10 @@ from streamer.model.arrays import Column, Floats, Ints, Mask, Records, select
 from streamer.stream import constants as c
 
 LEVEL, MEAN, JUMP, CALENDAR, CALENDAR_JUMP, RESIDUAL, REPEATS, ABSENT = range(8)
-"""A feature's value; its slow average; its fast average less its slow one, given the others; how far
-it is outside the range of its hour; a jump away from the middle of that range; how far it is from
-what the other features imply, in deviations; the readings since it last changed; and the records
-since its last reading."""
+"""A feature's value; its slow average; its fast average less its slow one, given the others; how
+far it is outside the range of its hour; a jump away from the middle of that range; how far it is
+from what the other features imply, in deviations; the readings since it last changed; and the
+records since its last reading."""
 SIGNALS = 8
 SEQUENTIAL = [MEAN, JUMP, CALENDAR, CALENDAR_JUMP, REPEATS, ABSENT]
 """Those that mean something only for the consecutive records of one key."""

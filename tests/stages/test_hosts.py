@@ -110,3 +110,15 @@ def test_fields_that_a_scan_lacks_give_no_warning(name):
     flows = [Flow(START + i, "10.0.0.7", "8.8.8.8", 443, "S0") for i in range(2100)]
     result = decode(network.log(flows, name.removesuffix("-hosts")), preset(name), size=500)
     assert (len(result.records), result.notices) == (2100, [])
+
+
+def test_a_lone_hosts_upload_leads_with_its_target_and_ends_after_a_quarter_of_an_hour(tmp_path):
+    host, at = network.desk(0), START + 10 * HOUR
+    flows = [
+        Flow(start + n, host, network.SERVER, 443, sent=900)
+        for start in range(START, START + 12 * HOUR, 60)
+        for n in range(3 + start % 7)
+    ]
+    opened, resolved = replayed(tmp_path / "log.json", flows + network.attack("upload", host, at))
+    assert next(iter(opened["context"].values())) == [{"value": "10.9.3.7", "count": 1}]
+    assert (opened["time"][11:16], resolved["time"][11:16]) == ("10:04", "10:19")
