@@ -1,6 +1,7 @@
 """The streams of one partition or file: a batch's way through them, and the operator's commands."""
 
 from collections.abc import Generator, Mapping
+from itertools import repeat
 
 import msgspec
 import numpy as np
@@ -27,6 +28,8 @@ _LOOK_AHEAD = 1 << 16
 """Rows whose keys are looked up at once. An eviction makes that be done again."""
 _MUTE_KEPT = 30 * 86400.0
 """Seconds after its end for which a mute stays, for a key whose records lag."""
+_WORKING_BYTES = 24 << 20
+"""More than all arrays of one rectangle take, and under the 32 MB up to which glibc adapts."""
 
 
 class Engine:
@@ -43,6 +46,9 @@ class Engine:
         recipe: Recipe | None = None,
     ) -> None:
         """`explain_all` fills `Output.anomalies`, and `bands` fills `Output.bands`."""
+        # Once glibc has freed a block this large it keeps as much for reuse, where it would else
+        # give each rectangle's memory back and fault it in again: see M_MMAP_THRESHOLD in mallopt.
+        np.empty(_WORKING_BYTES, np.uint8)
         self._settings, self._origin, self._bands = settings, origin, bands
         policy = self._policy = Policy(settings, timezone, recipe or Recipe())
         table, roster = self._table, self._roster = Table(policy), Roster(settings)
@@ -204,6 +210,8 @@ class Engine:
             self._end_silences(work, rows, ids)
             work.guests[rows], heeded = homeless, ~muted[rows]
             own = heeded & ~homeless
+            if not self._table.one_population:
+                work.shared += int(np.count_nonzero(heeded & homeless))
             yield from self._rounds.feed(work, rows[own], ids[own])
             rows = rows[heeded if self._settings.detector.peers != "never" else heeded & homeless]
             if len(rows):
@@ -218,8 +226,7 @@ class Engine:
         table, index = self._table, batch.key_index[start : start + _LOOK_AHEAD]
         if self._settings.detector.peers == "always":
             return np.full(len(index), self._stream(None).id)
-        known = table.ids.get
-        ids = np.array([known(key, -1) for key in batch.keys])
+        ids = np.fromiter(map(table.ids.get, batch.keys, repeat(-1)), np.intp, len(batch.keys))
         if len(strangers := index[ids[index] < 0]):
             new, first = np.unique(strangers, return_index=True)
             room = max(self._settings.keys.limit - len(table.ids) + (None in table.ids), 0)

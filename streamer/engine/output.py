@@ -29,7 +29,7 @@ class Output:
     filled: int
     """Missing values."""
     shared: int
-    """Records that only the shared stream could score."""
+    """Records whose key found no room for a stream of its own."""
     evicted: int
     refits: list[int]
     """The rows at which a new model took effect."""
@@ -54,7 +54,7 @@ class Work:
         self.anomalies: list[tuple[int, Anomaly]] = []
         self.refits: list[int] = []
         self.peaks: list[tuple[float, float]] = []
-        self.filled = self.evicted = self.muted = 0
+        self.filled = self.shared = self.evicted = self.muted = 0
 
     def key(self, row: int) -> str:
         return self.batch.keys[int(self.batch.key_index[row])]
@@ -69,7 +69,7 @@ class Work:
             [event for _, event in events],
             [anomaly for _, anomaly in sorted(self.anomalies, key=lambda pair: pair[0])],
             self.filled,
-            int(np.count_nonzero(self.guests & ~np.isnan(self.scores))),
+            self.shared,
             self.evicted,
             sorted(self.refits),
             self.bands,
