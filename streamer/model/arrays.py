@@ -77,12 +77,16 @@ class Rows(msgspec.Struct, frozen=True):
 
 def index_of(wanted: Sequence[str], names: Sequence[str]) -> Ints:
     """Where each of `wanted` is among `names`; -1 if it is not."""
+    if wanted == names:
+        return np.arange(len(names))
     places = {name: place for place, name in enumerate(names)}
     return np.array([places.get(name, -1) for name in wanted], np.intp)
 
 
 def select(array: NDArray[Any], index: Ints, fill: float = np.nan) -> NDArray[Any]:
     """The entries at `index` of the last axis, with `fill` where the index is -1."""
+    if not np.count_nonzero(index < 0):
+        return array.take(index, axis=-1)
     chosen = np.full((*array.shape[:-1], len(index)), fill, array.dtype)
     chosen[..., index >= 0] = array[..., index[index >= 0]]
     return chosen

@@ -57,7 +57,7 @@ def model_layout(d: int) -> np.dtype[Any]:
 
 def lay_out(model: Model, columns: Sequence[Column]) -> tuple[Records, Records]:
     """The model's record and its views, for rows of `columns`. `place` then joins the two."""
-    index = index_of([column.name for column in columns], model.columns)
+    index = index_of(tuple(column.name for column in columns), model.columns)
     record = np.zeros((), model_layout(len(index)))
     for name, vector in (("slopes", model.slopes), ("reach", model.reach), ("phi", model.phi)):
         record[name] = select(vector, index, 0)

@@ -96,13 +96,15 @@ class Calendar(msgspec.Struct):
 
     def observe(self, names: Sequence[str], slots: Ints, values: Floats, scores: Floats) -> bool:
         """Take all rows, anomalous ones too: a median outvotes them. True if a day has ended."""
+        order = slots.argsort(kind="stable")
+        slots, values, scores = slots[order], values[order], scores[order]
         days = slots // SLOTS
-        middle = int(np.sort(days)[len(days) // 2])
+        middle = int(days[len(days) // 2])
         if middle < 0:
             return False
-        for day in np.unique(days).tolist():
+        for day in sorted(set(days.tolist())):
             if abs(day - middle) <= _NEAR_DAYS and day not in self.past:
-                own = days == day
+                own = slice(*days.searchsorted([day, day + 1]))
                 self._widen(day, names, slots[own] % SLOTS, values[own], scores[own])
         if middle == self.today:
             return False
@@ -125,9 +127,11 @@ class Calendar(msgspec.Struct):
 
     def week(self, names: Sequence[str]) -> Week | None:
         """What the next seven days should be like; None if there is neither a cycle nor a job."""
+        known = [day for day in self.past if 0 < self.today - day <= CALENDAR_DAYS]
+        if len(known) < LEAST_DAYS and not any(self.past[day].scores.max() > 1 for day in known):
+            return None
         ranges = np.full((CALENDAR_DAYS, SLOTS, 2, len(names)), np.nan)
         scores = np.zeros((CALENDAR_DAYS, SLOTS))
-        known = [day for day in self.past if 0 < self.today - day <= CALENDAR_DAYS]
         for day in known:
             ranges[day - self.today] = self.past[day].values(names)
             scores[day - self.today] = self.past[day].scores
@@ -154,16 +158,17 @@ class Calendar(msgspec.Struct):
     def _widen(
         self, day: int, names: Sequence[str], slots: Ints, values: Floats, scores: Floats
     ) -> None:
-        ranges, peaks = np.full((SLOTS, 2, len(names)), np.nan), np.zeros(SLOTS, np.float32)
+        """`slots` are in order."""
         if earlier := self.open.get(day):
             ranges, peaks = earlier.values(names), earlier.scores.copy()
-        order = np.argsort(slots, kind="stable")
-        slots, starts = np.unique(slots[order], return_index=True)
+        else:
+            ranges, peaks = np.full((SLOTS, 2, len(names)), np.nan), np.zeros(SLOTS, np.float32)
+        met = np.array(sorted(set(slots.tolist())))
+        starts, own = slots.searchsorted(met), ranges[met]
         for side, extreme in enumerate((np.fmin, np.fmax)):
-            ranges[slots, side] = extreme(
-                ranges[slots, side], extreme.reduceat(values[order], starts)
-            )
-        peaks[slots] = np.fmax(peaks[slots], np.fmax.reduceat(scores[order].clip(0, 1e30), starts))
+            extreme(own[:, side], extreme.reduceat(values, starts), out=own[:, side])
+        ranges[met] = own
+        peaks[met] = np.fmax(peaks[met], np.minimum(np.fmax.reduceat(scores, starts), 1e30))
         self.open[day] = Day.of(names, ranges, peaks, over=False)
 
 

@@ -12,7 +12,7 @@ from typing import Any, Self
 import msgspec
 import numpy as np
 
-from streamer.model.arrays import Column, Floats, Ints, Mask, Records, select
+from streamer.model.arrays import Column, Floats, Ints, Mask, Records, pick, select
 from streamer.stream import constants as c
 
 LEVEL, MEAN, JUMP, CALENDAR, CALENDAR_JUMP, RESIDUAL, REPEATS, ABSENT = range(8)
@@ -250,6 +250,7 @@ def _youth(records: int, step: float) -> float:
 
 def _tops(blocks: Floats) -> Floats:
     """The highest, second highest and a typical one along axis 0; NaN with too few blocks."""
-    ordered, count = -np.sort(-blocks, axis=0), np.isfinite(blocks).sum(axis=0)
-    typical = np.take_along_axis(ordered, np.asarray(count * 2 // 5)[None], axis=0)[0]
-    return np.where(count >= c.LEAST_BLOCKS, [ordered[0], ordered[1], typical], np.nan)
+    ordered, count = -blocks, np.asarray(len(blocks) - np.isnan(blocks).sum(axis=0))
+    ordered.sort(axis=0)
+    tops = -np.array([ordered[0], ordered[1], pick(ordered, np.asarray(count * 2 // 5))])
+    return np.where(count >= c.LEAST_BLOCKS, tops, np.nan)

@@ -37,7 +37,9 @@ class Sample(msgspec.Struct, frozen=True, eq=False):
     count: int
     compressed: bool
     data: bytes | memoryview
-    """The arrays of `_layout`, one after another. A restored sample shares its stored bytes."""
+    """Four arrays: the columns' centres and units of lag; the values less their centre; the lags,
+    which are the trends less the values; and the steps from row to row of the positions and of the
+    times' bits. A restored sample shares the bytes that it was stored in."""
 
     @classmethod
     def of(cls, rows: Rows, names: Sequence[str]) -> Self:
@@ -49,9 +51,8 @@ class Sample(msgspec.Struct, frozen=True, eq=False):
         lags = lags.clip(-_LARGEST_HALF * unit, _LARGEST_HALF * unit) / unit
         places = np.array([rows.positions, rows.times.astype(np.float64).view(np.int64)])
         places[:, 1:] = places[:, 1:] - places[:, :-1]
-        arrays = np.array([centre, unit]), rows.values - centre, lags, places
-        layout = zip(arrays, _layout(len(rows), len(names)), strict=True)
-        data = b"".join(array.astype(kind).tobytes() for array, (kind, _) in layout)
+        arrays = (centre, unit), rows.values - centre, lags, places
+        data = b"".join(map(np.ndarray.tobytes, map(np.asarray, arrays, _ELEMENTS)))
         return cls(tuple(names), len(rows), False, data)
 
     def __len__(self) -> int:
@@ -87,20 +88,15 @@ class Sample(msgspec.Struct, frozen=True, eq=False):
     def _arrays(self) -> list[NDArray[Any]]:
         data = zstandard.decompress(self.data) if self.compressed else self.data
         arrays, start = [], 0
-        for kind, shape in _layout(self.count, len(self.names)):
-            count = shape[0] * shape[1]
-            own = np.frombuffer(data, np.uint8, count * kind.itemsize, start)
+        n, d = self.count, len(self.names)
+        for kind, shape in zip(_ELEMENTS, [(2, d), (n, d), (n, d), (2, n)], strict=True):
+            array: NDArray[Any] = np.ndarray(shape, kind, data, start)
+            start += array.nbytes
             if self.compressed:
-                own = np.column_stack([*own.reshape(kind.itemsize, count)])
-            arrays.append(own.view(kind).reshape(shape))
-            start += own.size
+                planes = array.view(np.uint8).reshape(kind.itemsize, -1)
+                array = np.ascontiguousarray(planes.T).view(kind).reshape(shape)
+            arrays.append(array)
         return arrays
-
-
-def _layout(n: int, d: int) -> list[tuple[np.dtype[Any], tuple[int, int]]]:
-    """The columns' centres and units of lag; the values less their centre; the lags, which are the
-    trends less the values; and the steps from row to row of the positions and the times' bits."""
-    return list(zip(_ELEMENTS, [(2, d), (n, d), (n, d), (2, n)], strict=True))
 
 
 def _typical(differences: Floats, otherwise: Floats | float) -> Floats:
