@@ -5,11 +5,11 @@ from typing import Self
 
 import msgspec
 import numpy as np
+from sklearn import config_context
+from sklearn.svm import OneClassSVM
 
 from streamer.model.arrays import Floats, Ints
-from streamer.model.libsvm import libsvm
 
-_ONE_CLASS = 2
 # exp() of less than this is a denormal float32, which processors handle a hundred times slower.
 _LEAST_EXPONENT, _ZERO = np.float32(-80), np.float32(0)
 # Below this, a log-sum-exp feels that floor, and is done again about its largest term.
@@ -28,27 +28,19 @@ def pooled_weights(rows: Floats, draws: Ints, nu: float, gamma: float) -> Floats
     """Each row's dual coefficients, summed over the members and scaled to a total of 1.
 
     A member is scikit-learn's OneClassSVM on one row of `draws` (members, draw size), which
-    indexes `rows`. Its solver is called directly, on one kernel matrix for all members and with
-    repeats as weights: the estimator's checks and its own kernel cost more than the solution.
+    indexes `rows`. All members share one kernel matrix, and take repeats as weights.
     """
     kernel = _squared_distances(rows - rows[0])
     kernel *= -gamma
     kernel = np.exp(kernel.clip(_LEAST_EXPONENT, _ZERO, out=kernel), out=kernel).astype(np.float64)
     weights = np.zeros(len(rows))
-    libsvm.set_verbosity_wrap(0)
-    for draw in draws:
-        counts = np.bincount(draw).astype(np.float64)
-        drawn = np.flatnonzero(counts)
-        support, _, _, alpha, *_ = libsvm.fit(
-            kernel.take(drawn, axis=0).take(drawn, axis=1),
-            np.ones(len(drawn)),
-            svm_type=_ONE_CLASS,
-            kernel="precomputed",
-            nu=nu,
-            sample_weight=counts[drawn],
-            shrinking=0,
-        )
-        weights[drawn[support]] += alpha[0]
+    member = OneClassSVM(kernel="precomputed", nu=nu, shrinking=False)
+    with config_context(assume_finite=True, skip_parameter_validation=True):
+        for draw in draws:
+            counts = np.bincount(draw).astype(np.float64)
+            drawn = np.flatnonzero(counts)
+            member.fit(kernel.take(drawn, axis=0).take(drawn, axis=1), sample_weight=counts[drawn])
+            weights[drawn[member.support_]] += member.dual_coef_[0]
     return np.asarray(weights / weights.sum())
 
 
