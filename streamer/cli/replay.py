@@ -43,8 +43,9 @@ def command(
     # Collecting among the numerical libraries' objects, which live to the end, would take a
     # quarter of a short replay's time.
     gc.disable()
-    from streamer.replay.outputs import refuse_overwrite, unwinding_on_signals
-    from streamer.replay.run import replay
+    with without("pandas"), without("rich"):  # scikit-learn imports both if it can
+        from streamer.replay.outputs import refuse_overwrite, unwinding_on_signals
+        from streamer.replay.run import replay
 
     gc.freeze()
     gc.set_threshold(50_000)  # rows are split into many short-lived lists
