@@ -11,12 +11,14 @@ def client(request):
 
 @pytest.fixture
 def start(broker):
-    """Starts daemons with the workload's settings; afterwards, kills them and prints their logs."""
+    """Starts daemons with a preset or the workload's settings. Afterwards it kills them, and
+    prints their logs."""
     started = []
 
-    def start(topic, client="kafka-python", settings=None, forked=True, **options):
-        settings = workload.SETTINGS | {"kafka.client": client} | (settings or {})
-        started.append(Daemon(broker.address, topic, settings=settings, forked=forked, **options))
+    def start(topic, client="kafka-python", settings=None, forked=True, preset=None, **options):
+        flags, scoring = (["--preset", preset], {}) if preset else ([], workload.SETTINGS)
+        options["settings"] = scoring | {"kafka.client": client} | (settings or {})
+        started.append(Daemon(broker.address, topic, *flags, forked=forked, **options))
         return started[-1]
 
     yield start

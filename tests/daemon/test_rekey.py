@@ -6,6 +6,7 @@ import signal
 import msgspec
 import numpy as np
 
+from tests.support import network
 from tests.support.daemon import eventually
 from tests.support.kafka import unique
 from tests.support.workload import (
@@ -41,9 +42,14 @@ def finished(broker, daemon, *topics):
     return findings(broker.read_json(daemon.alerts_topic))
 
 
+def timeline(found):
+    return {key: [(one["type"], one["time"]) for one in events] for key, events in found.items()}
+
+
 def test_single_readings_scattered_over_two_topics_survive_kills(broker, start, client):
     topics, group = [broker.topic(3), broker.topic(2)], unique()
-    values = list(single_readings(fleet(800)))
+    rows = fleet(800)
+    values = list(single_readings(rows))
     # Each partition's whole backlog is there, so any could run far ahead of the others.
     scatter(broker, topics, values)
     options = {"settings": REKEY | PIVOT, "group": group}
@@ -53,12 +59,30 @@ def test_single_readings_scattered_over_two_topics_survive_kills(broker, start, 
         assert killed.wait() == -signal.SIGKILL
     daemon = start(",".join(topics), client, **options)
 
-    assert finished(broker, daemon, *topics) == expected(broker, values, PIVOT)
+    found = finished(broker, daemon, *topics)
+    assert found == expected(broker, values, PIVOT)
+    assert timeline(found) == timeline(expected(broker, rows))
     copies = broker.read(f"{group}.rekeyed")
     assert sorted(copy.value for copy in copies) == sorted(map(msgspec.json.encode, values))
     assert len({copy.partition for copy in copies}) > 1
     assert daemon.metric("streamer_late_records_total") == 0
     assert daemon.stop() == 0
+
+
+def test_attacks_in_scattered_flows_are_found_once_each_through_kills(broker, start):
+    topic, (flows, attacks) = broker.topic(4), network.attacked_office(hours=4)
+    scatter(broker, [topic], network.log(flows, "zeek"))
+    options = {"client": "confluent", "settings": REKEY, "preset": "zeek-hosts"}
+
+    for moment in ("rekeyed", "offset"):
+        assert start(topic, faults={"kill": moment}, **options).wait() == -signal.SIGKILL
+    daemon = start(topic, **options)
+
+    finished(broker, daemon, topic)
+    events = broker.read_json(daemon.alerts_topic)
+    assert network.judge(events, attacks) == (dict.fromkeys(attacks, 1), [])
+    assert_paired(events)
+    assert len(broker.read(f"{topic}.rekeyed")) == len(flows)
 
 
 def test_a_message_with_many_keys_is_shared_and_a_bad_one_names_its_origin(broker, start):
