@@ -4,15 +4,15 @@ import itertools
 import resource
 import statistics
 import time
-from pathlib import Path
+from collections import Counter
 
+import numpy as np
 import psutil
 
 from benchmarks.throughput.load import Load, new_producer
 from benchmarks.throughput.process import Measured
 from tests.support import workload
 from tests.support.broker import Cluster
-from tests.support.daemon import Daemon, eventually
 from tests.support.kafka import Broker
 
 DESCRIPTORS, MOST_THREADS, SCORING_WITHIN = 1024, 64, 30
@@ -21,10 +21,14 @@ MOST_MEGABYTES = 400
 
 
 def partitions(client):
-    """One replica on 256 partitions, with 1,024 descriptors: from nothing, and after kill -9."""
+    """One replica on 256 partitions, with 1,024 descriptors: from nothing, and after kill -9.
+
+    Each partition has a backlog that takes it through its warm-up, or on into an incident.
+    """
     count, rows = 256, 200
-    settings = workload.SETTINGS | {"kafka.client": client, "kafka.instance_id": "only"}
-    seconds, threads, descriptors = [], 0, 0
+    flags = [f"--set={name}={value}" for name, value in workload.SETTINGS.items()]
+    flags += ["--client", client, "--set=kafka.instance_id=only"]
+    starts, threads, descriptors = [], 0, 0
     with Cluster() as cluster:
         broker = Broker(cluster.address)
         topic, producer = broker.topic(count), new_producer(broker.address)
@@ -34,22 +38,40 @@ def partitions(client):
                 for key, value in itertools.islice(source, rows):
                     producer.produce(topic, value, key, partition)
             producer.flush()
-            began, daemon = time.monotonic(), Daemon(broker.address, topic, settings=settings)
-            process = psutil.Process(daemon.process.pid)
+            began, daemon = time.monotonic(), Measured(broker.address, topic, flags)
+            process, first = psutil.Process(daemon.process.pid), None
             process.rlimit(resource.RLIMIT_NOFILE, (DESCRIPTORS, DESCRIPTORS))
             with daemon:
-                while daemon.metric("streamer_records_total") < count * rows:
+                while (read := _records(daemon)).total() < count * rows:
                     assert time.monotonic() - began < 300
-                    for _ in range(10):
+                    if read["scored"] and first is None:
+                        first = time.monotonic() - began
+                    for _ in range(20):
                         threads = max(threads, process.num_threads())
                         descriptors = max(descriptors, process.num_fds())
-                        time.sleep(0.05)
-                seconds.append(time.monotonic() - began)
+                        time.sleep(0.1)
+                last = time.monotonic() - began
+                starts.append((first or last, last, daemon.cpu_seconds()))
                 broker.wait_until_consumed(daemon.group, topic)
-    return threads <= MOST_THREADS and max(seconds) < SCORING_WITHIN, (
-        f"all {count} scored {seconds[0]:.0f} s after the first start, and {seconds[1]:.0f} s "
-        f"after one that follows kill -9; at most {threads} threads and {descriptors} descriptors"
+    told = [
+        "scoring after {:.0f} s, and through all backlogs after {:.0f} s ({:.0f} s of CPU)".format(
+            *start
+        )
+        for start in starts
+    ]
+    return threads <= MOST_THREADS and all(last < SCORING_WITHIN for _, last, _ in starts), (
+        f"{told[0]}; after kill -9, {told[1]}; "
+        f"at most {threads} threads and {descriptors} descriptors"
     )
+
+
+def _records(daemon):
+    """By outcome."""
+    counts = Counter()
+    for sample in daemon.samples():
+        if sample.name == "streamer_records_total":
+            counts[sample.labels["outcome"]] += sample.value
+    return counts
 
 
 def cost(client):
@@ -85,27 +107,32 @@ def cost(client):
 
 
 def zstd(client):
-    """40,000 repetitive messages of 20 kB, compressed as far as a producer will."""
-    count = 40_000
-    value = b'{"flow": 1.5, "heat": 2.5, "note": "%s"}' % (b"x" * 20_000)
-    options = {"compression.type": "zstd", "linger.ms": 1000, "batch.size": 16 << 20}
+    """40,000 repetitive messages of 20 kB. Their readings differ, or else all are the same.
+
+    librdkafka decompresses a broker's whole answer, so the second is only reported for it.
+    """
+    readings = np.random.default_rng(0).normal(size=(40_000, 3)).tolist()
     with Cluster() as cluster:
-        broker = Broker(cluster.address)
-        topic = broker.topic()
-        producer = new_producer(broker.address, options | {"message.max.bytes": 16 << 20})
-        for number in range(count):
-            producer.produce(topic, value)
-            if number % 2000 == 0:
-                producer.flush()
-        producer.flush()
-        stored = sum(file.stat().st_size for file in cluster.folder.glob(f"*/{topic}-0/*.log"))
-        with Daemon(broker.address, topic, settings={"kafka.client": client}) as daemon:
-            eventually(
-                lambda: time.sleep(1) or daemon.metric("streamer_records_total") == count, 300
-            )
-            status = Path(f"/proc/{daemon.process.pid}/status").read_text()
-    peak = int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
-    return peak < MOST_MEGABYTES, (
-        f"{count * len(value) / 1e6:.0f} MB of messages in {stored / 1e6:.1f} MB: "
-        f"at most {peak:.0f} MB resident"
-    )
+        (peak, told), (worst, told_of_same) = (
+            _expand(cluster, client, rows) for rows in (readings, readings[:1] * len(readings))
+        )
+    judged = peak if client == "confluent" else max(peak, worst)
+    return judged < MOST_MEGABYTES, f"{told}; {told_of_same}"
+
+
+def _expand(cluster, client, rows):
+    """The daemon's peak in MB, and a line of results."""
+    topic, size = Broker(cluster.address).topic(), 0
+    options = {"compression.type": "zstd", "linger.ms": 1000, "batch.size": 16 << 20}
+    producer = new_producer(cluster.address, options | {"message.max.bytes": 16 << 20})
+    for number, row in enumerate(rows, 1):
+        value = b'{"flow": %r, "heat": %r, "power": %r, "note": "%s"}' % (*row, b"x" * 20_000)
+        producer.produce(topic, value)
+        size += len(value)
+        if number % 2000 == 0:
+            producer.flush()
+    stored = sum(file.stat().st_size for file in cluster.folder.glob(f"*/{topic}-0/*.log"))
+    with Measured(cluster.address, topic, ["--client", client]) as daemon:
+        daemon.wait_for(len(rows))
+        peak = daemon.peak_bytes() / 1e6
+    return peak, f"{size / 1e6:.0f} MB in {stored / 1e6:.1f} MB: {peak:.0f} MB resident"
