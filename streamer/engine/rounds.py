@@ -12,7 +12,7 @@ from streamer.engine.refits import Refits
 from streamer.engine.review import Reviews
 from streamer.engine.stack import Scored, Stack
 from streamer.engine.table import Table
-from streamer.model.arrays import Floats, Ints, Mask, Records
+from streamer.model.arrays import Floats, Ints, Mask, Records, select
 from streamer.records import Batch, Feature
 from streamer.stream import constants as c
 from streamer.stream import signals as s
@@ -50,7 +50,7 @@ class Rounds:
             return
         table, order = self._table, np.argsort(ids, kind="stable")
         rows, ids = rows[order], ids[order]
-        starts = np.flatnonzero(np.diff(ids, prepend=-1))
+        starts = np.flatnonzero(np.concatenate([[True], ids[1:] != ids[:-1]]))
         ids, cursors, ends = ids[starts], starts.copy(), np.append(starts[1:], len(rows))
         while len(ids):
             heads = table.heads.take(ids)
@@ -62,7 +62,7 @@ class Rounds:
                 heads = table.heads.take(ids)
             room = np.minimum(ends - cursors, heads["review_at"] - heads["seen"]) * ~waiting
             kinds = heads["width"] * 3 + np.minimum(heads["modes"], 2)
-            for kind in np.unique(kinds[room > 0]).tolist():
+            for kind in sorted(set(kinds[room > 0].tolist())):
                 # Those with at least half as much to do as the busiest go together.
                 own = room * (kinds == kind)
                 most = min(_RECTANGLE_VALUES // max(kind // 3, 1), _RECTANGLE_ROWS)
@@ -93,7 +93,7 @@ class Rounds:
     def _take(self, work: Work, ids: Ints, heads: Records, rows: Ints) -> Ints:
         """Score `rows` (k, t), each line up to its first new feature. Returns how many of each."""
         batch, streams, taken = work.batch, self._table.streams, np.full(len(ids), rows.shape[1])
-        _, first, index = np.unique(heads["layout"], return_index=True, return_inverse=True)
+        first, index = _groups(heads["layout"])
         sources = [self._sources_of(streams[one], batch) for one in ids[first].tolist()]
         for number, source in enumerate(sources):
             if len(source.foreign):
@@ -148,14 +148,12 @@ class Rounds:
         table, batch, slots = self._table, work.batch, heads["slot"]
         stack, times = table.stacks[int(heads["width"][0])], batch.times[rows]
         positions = heads["seen"][:, None] + np.arange(rows.shape[1])
-        raw = batch.values[rows[:, :, None], columns[:, None]]
-        if columns.min(initial=0) < 0:
-            np.copyto(raw, np.nan, where=columns[:, None] < 0)
+        raw = _columns_of(batch.values.take(rows, axis=0), columns)
         fixed, state = stack.fixed.take(slots), stack.state.take(slots)
         prepared = prepare(fixed["inputs"], state["history"], raw, times)
         shared = table.streams[ids[0]].key is None
         mine = work.guests[rows] if shared else np.ones(rows.shape, bool)
-        work.filled += int(np.count_nonzero(np.isnan(raw[mine])))
+        work.filled += int(np.count_nonzero(np.isnan(raw[mine] if shared else raw)))
         if fixed["category"].any():
             self._learn_texts(batch, ids, fixed, raw)
         scored, standing = None, None
@@ -261,6 +259,21 @@ class Rounds:
             values = [observed, *(() if band is None else layout.in_units(band[:, line]))]
             for target, source in zip(work.bands, values, strict=False):
                 target[at] = source[own][:, places >= 0]
+
+
+def _groups(labels: Ints) -> tuple[Ints, Ints]:
+    """Where each distinct label first is, and the group of each. Mostly there is only one."""
+    if (labels == labels[0]).all():
+        return np.zeros(1, np.intp), np.zeros(len(labels), np.intp)
+    return np.unique(labels, return_index=True, return_inverse=True)[1:]
+
+
+def _columns_of(values: Floats, columns: Ints) -> Floats:
+    """(k, t, d) from `values` (k, t, features) and each line's `columns` (k, d); NaN at -1."""
+    if (columns == columns[0]).all():
+        return select(values, columns[0])
+    chosen = np.take_along_axis(values, columns[:, None], axis=2)
+    return np.where(columns[:, None] < 0, np.nan, chosen)
 
 
 def _among_peers(stream: Stream, batch: Batch, rows: Ints, values: Floats) -> Floats:

@@ -154,16 +154,73 @@ class Scored:
     """(k, t)."""
 
 
-def _clip_far(averaged: Floats, limits: Records) -> None:
+def _clip_far(averaged: dict[int, Floats], limits: Records) -> dict[int, Floats]:
     """Bring in a value that is far past its limit, or its averages would long outlast it."""
-    heights = averaged[:, :, _LEVEL] - limits["centre"][:, None, s.LEVEL]
-    up, down = np.moveaxis(limits["scale"][:, None, :, s.LEVEL], 2, 0)
-    scale = np.where((heights > 0) & (up > 0) | (down == 0), up, down)
-    if (far := np.abs(heights) * scale > FAR_OUT).any():
-        reach = FAR_OUT / np.where(far, scale, 1)
-        kept = np.copysign(reach, heights) + limits["centre"][:, None, s.LEVEL]
-        apart = (averaged - averaged[:, :, _LEVEL, None]) * (averaged != 0)
-        np.copyto(averaged, (apart + kept[:, :, None]) * (averaged != 0), where=far[:, :, None])
+    levels, centre = averaged[_LEVEL], limits["centre"][:, None, s.LEVEL]
+    up, down = limits["scale"][:, None, 0, s.LEVEL], limits["scale"][:, None, 1, s.LEVEL]
+    sizes = np.abs(levels - centre)
+    if not (sizes * np.maximum(up, down) > FAR_OUT).any():
+        return averaged
+    scale = np.where((levels > centre) & (up > 0) | (down == 0), up, down)
+    far = sizes * scale > FAR_OUT
+    kept = np.copysign(FAR_OUT / np.where(far, scale, 1), levels - centre) + centre
+    return {
+        what: np.where(far & (values != 0), values - levels + kept, values)
+        for what, values in averaged.items()
+    }
+
+
+def _move(averages: Floats, values: Floats, weight: float) -> Floats:
+    """Move `averages` (k, d) on by `values`. Returns them before each row, and after the last."""
+    moved = moving_average(values, averages, weight)
+    averages[:] = moved[:, -1]
+    return moved
+
+
+def _signals(
+    fixed: Records, state: Records, prepared: Prepared, level: scoring.Level, hours: Floats | None
+) -> tuple[Floats, Floats]:
+    """`Scored.signals` and `Scored.before`. The slow and fast averages in `state` move on."""
+    models, limits, values = fixed["model"], fixed["limits"], prepared.values
+    ramp = models["slopes"][:, None] != 0
+    # Each signal lies in one piece of memory, which NumPy fills several times as fast.
+    signals = np.empty((s.SIGNALS, *values.shape))
+    averaged = {_OFFSET: level.offsets, _LEVEL: level.offsets + np.where(ramp, 0, level.centre)}
+    if hours is not None:  # Without them the remainder's averages are 0, and stay so.
+        remainders = values - (hours[:, :, 0] + hours[:, :, 1]) / 2
+        averaged[_REMAINDER] = np.where(np.isnan(remainders), 0, remainders)
+    slow, jumps = {}, {}
+    for what, own in _clip_far(averaged, limits).items():
+        slow[what] = _move(state["slow"][:, what], own, SLOW_WEIGHT)
+        if what != _LEVEL:
+            fast = _move(state["fast"][:, what], own, FAST_WEIGHT)
+            jumps[what] = fast[:, 1:] - slow[what][:, :-1]
+    before = slow[_OFFSET][:, :-1]
+
+    # A slow average counts only as far as the fast one bears it out, so it ends with the fault.
+    mean, middle = slow[_LEVEL][:, 1:], limits["centre"][:, None, s.MEAN]
+    fast = mean + jumps[_OFFSET]
+    lower, higher = np.minimum(mean, fast), np.maximum(mean, fast, out=fast)
+    np.maximum(lower, np.minimum(higher, middle, out=higher), out=signals[s.MEAN])
+    if (unlimited := limits["score_scale"] == 0).any():
+        signals[s.MEAN, unlimited] = mean[unlimited]
+    signals[s.JUMP] = level.unexplained(jumps[_OFFSET])
+    if level.centre.shape[1] > 1:  # After a change of mode, the averages are the last mode's.
+        moved = np.abs(level.centre - slow[_LEVEL][:, :-1] + before) * ~ramp
+        signals[s.JUMP][moved > SETTLED_MODE * models["reach"][:, None]] = 0
+    if hours is None:
+        signals[s.CALENDAR] = signals[s.CALENDAR_JUMP] = np.nan
+    else:
+        signals[s.CALENDAR] = values - np.clip(values, hours[:, :, 0], hours[:, :, 1])
+        signals[s.CALENDAR_JUMP] = jumps[_REMAINDER] + 0 * signals[s.CALENDAR]
+    signals[s.RESIDUAL] = level.residuals / level.noise
+    if (blind := prepared.missing | models["unwatched"][:, None]).any():
+        signals[:, blind] = np.nan
+    np.subtract(values, np.where(ramp, level.centre, 0), out=signals[s.LEVEL])
+    signals[s.REPEATS], signals[s.ABSENT] = prepared.repeats, prepared.absent
+    if (category := fixed["category"]).any():
+        np.copyto(signals, np.nan, where=category[:, None])
+    return signals.transpose(1, 2, 0, 3), before
 
 
 class Stack:
@@ -283,45 +340,12 @@ class Stack:
         state["centre"] = np.where(
             np.isnan(level.centre[:, -1]), state["centre"], level.centre[:, -1]
         )
-        unwatched, ramp = models["unwatched"][:, None], models["slopes"][:, None] != 0
         hours, jobs = self._hours(fixed["week"], times)
-
-        k, t, d = values.shape
-        averaged = np.zeros((k, t, 3, d))
-        averaged[:, :, _OFFSET] = level.offsets
-        averaged[:, :, _LEVEL] = np.where(ramp, level.offsets, level.centre + level.offsets)
-        signals = np.full((k, t, s.SIGNALS, d), np.nan)
-        if hours is not None:
-            remainders = values - (hours[:, :, 0] + hours[:, :, 1]) / 2
-            averaged[:, :, _REMAINDER] = np.where(np.isnan(remainders), 0, remainders)
-            signals[:, :, s.CALENDAR] = values - np.clip(values, hours[:, :, 0], hours[:, :, 1])
-        _clip_far(averaged, fixed["limits"])
-        slow = moving_average(averaged, state["slow"], SLOW_WEIGHT)
-        fast = moving_average(averaged[:, :, :_LEVEL], state["fast"], FAST_WEIGHT)
-        state["slow"], state["fast"] = slow[:, -1], fast[:, -1]
-        jumps = fast[:, 1:] - slow[:, :-1, :_LEVEL]
-        # A slow average counts only as far as the fast one bears it out, so it ends with the fault.
-        mean, middle = slow[:, 1:, _LEVEL], fixed["limits"]["centre"][:, None, s.MEAN]
-        ends = np.minimum(mean, middle), np.maximum(mean, middle)
-        borne_out = np.clip(mean + jumps[:, :, _OFFSET], *ends)
-        signals[:, :, s.MEAN] = np.where(
-            fixed["limits"]["score_scale"][:, None, None], borne_out, mean
-        )
-        signals[:, :, s.JUMP] = level.unexplained(jumps[:, :, _OFFSET])
-        if level.centre.shape[1] > 1:  # After a change of mode, the averages are the last mode's.
-            moved = np.abs(level.centre - slow[:, :-1, _LEVEL] + slow[:, :-1, _OFFSET]) * ~ramp
-            signals[:, :, s.JUMP][moved > SETTLED_MODE * models["reach"][:, None]] = 0
-        signals[:, :, s.CALENDAR_JUMP] = jumps[:, :, _REMAINDER] + 0 * signals[:, :, s.CALENDAR]
-        signals[:, :, s.RESIDUAL] = level.residuals / level.noise
+        signals, before = _signals(fixed, state, prepared, level, hours)
+        unwatched = models["unwatched"][:, None]
         if (blind := prepared.missing | unwatched).any():
-            np.copyto(signals, np.nan, where=blind[:, :, None])
             scores[blind.all(axis=2)] = np.nan
-        signals[:, :, s.LEVEL] = np.where(ramp, values - level.centre, values)
-        signals[:, :, s.REPEATS], signals[:, :, s.ABSENT] = prepared.repeats, prepared.absent
-        if (category := fixed["category"]).any():
-            np.copyto(signals, np.nan, where=category[:, None, None])
-        trend = np.where(unwatched, np.nan, level.centre + trend[:, :-1])
-        before = slow[:, :-1, _OFFSET]
+        trend = np.where(unwatched, np.nan, level.centre) + trend[:, :-1]
         return Scored(
             fixed, prepared, level, innovations, trend, before, hours, jobs, signals, scores
         )

@@ -1,20 +1,22 @@
 """Array types, and the columns and rows that models are fitted on."""
 
 from collections.abc import Sequence
+from functools import cache
 from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
+from scipy.signal import lfilter
 
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
 Mask = NDArray[np.bool_]
 Records = NDArray[Any]
 """A structured array with one element for each stream or view."""
-_FEW_AVERAGES = 10
-"""Up to this many are quicker in plain Python, one by one, than with NumPy at each step."""
+_FILTER_ROWS, _FILTER_AVERAGES = 8, 256
+"""With fewer rows or more averages, a step of NumPy for each row is quicker than `lfilter`."""
 
 
 class Column(NamedTuple):
@@ -107,21 +109,32 @@ def pick(values: Floats, index: Ints) -> Floats:
     return np.asarray(values.take(places))
 
 
-def moving_average(values: Floats, last: Floats, weight: Floats | float) -> Floats:
+def moving_average(values: Floats, last: Floats, weight: float) -> Floats:
     """Exponential averages along axis 1, going on from `last`: (k, t, ...) to (k, t + 1, ...).
 
-    The first is `last` itself, so entry i is the average of the rows before row i. Each step is one
-    product and one sum, so the result is the same to the last bit however the rows are cut up.
+    The first is `last` itself, so entry i is the average of the rows before row i. The result is
+    the same to the last bit however the rows are cut up.
     """
+    long = values.shape[1] >= _FILTER_ROWS and last.size <= _FILTER_AVERAGES
+    return (_filtered if long and _filter_rounds_alike() else _stepped)(values, last, weight)
+
+
+def _stepped(values: Floats, last: Floats, weight: float) -> Floats:
     terms = np.empty((values.shape[1] + 1, *last.shape))
     terms[0] = last
-    np.multiply(values.swapaxes(0, 1), weight, out=terms[1:])
-    steps, kept = terms.reshape(len(terms), -1), np.full(last.shape, 1 - weight).ravel()
-    if last.size <= _FEW_AVERAGES < len(terms):
-        for column, share in zip(steps.T, kept.tolist(), strict=True):
-            average = 0.0
-            column[:] = [average := term + share * average for term in column.tolist()]
-    else:
-        for before, after in pairwise(steps):
-            after += kept * before
+    np.multiply(values.swapaxes(0, 1), weight, out=terms[1:], dtype=np.float64)
+    for before, after in pairwise(terms):
+        after += (1 - weight) * before
     return np.ascontiguousarray(terms.swapaxes(0, 1))
+
+
+def _filtered(values: Floats, last: Floats, weight: float) -> Floats:
+    before, after = lfilter([0, weight], [1, weight - 1], values, axis=1, zi=last[:, None])
+    return np.concatenate([before, after], axis=1)
+
+
+@cache
+def _filter_rounds_alike() -> bool:
+    """It does not where SciPy's compiler has fused the product and the sum."""
+    trial = np.sin(np.arange(256.0))[None], np.ones(1), 0.3
+    return np.array_equal(_filtered(*trial), _stepped(*trial))

@@ -126,7 +126,7 @@ def prepare(inputs: Records, history: Records, raw: Floats, times: Floats) -> Pr
     if (missing := np.isnan(raw)).any():
         raw = np.where(missing, inputs["fill"][:, None], raw)
         missing = np.isnan(raw)
-    values = np.maximum(np.minimum(raw, _LARGEST), -_LARGEST)
+    values = raw.clip(-_LARGEST, _LARGEST)
     if (log := inputs["log"][:, None]).any():
         values = np.where(log, np.copysign(np.log1p(np.abs(values)), values), values)
     if (sine := inputs["sine"][:, None]).any():

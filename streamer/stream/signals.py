@@ -28,6 +28,8 @@ PEERS = CALENDAR
 BEYOND_MODEL = [CALENDAR, REPEATS]
 """Those that the model cannot see, and that so raise a record's score."""
 
+_TOWARDS_CENTRE = np.array([-1.0, 1.0])[:, None, None]
+"""The sign of a limit's centre in the height of a signal, and in that of its negative."""
 _JUMPS, _STATES = [JUMP, CALENDAR_JUMP], [LEVEL, MEAN, CALENDAR, RESIDUAL, REPEATS]
 
 _NEVER = 1e6
@@ -68,10 +70,17 @@ def limits_layout(d: int) -> np.dtype[Any]:
 def extremes_of(signals: Floats, scores: Floats) -> Records:
     """(k,) from signals (k, t, SIGNALS, d) and scores (k, t)."""
     found = np.empty(len(signals), extremes_layout(signals.shape[-1]))
-    found["signals"][:, 0] = np.fmax.reduce(signals, axis=1)
-    found["signals"][:, 1] = -np.fmin.reduce(signals, axis=1)
+    found["signals"][:, 0] = _fold(np.fmax, signals)
+    np.negative(_fold(np.fmin, signals), out=found["signals"][:, 1])
     found["score"] = np.fmax.reduce(scores, axis=1)
     return found
+
+
+def _fold(extreme: np.ufunc, values: Floats) -> Floats:
+    """`extreme.reduce` along axis 1, by halves: `reduce` would pay for a loop on each short row."""
+    while (rows := values.shape[1]) > 1:
+        values = extreme(values[:, : (rows + 1) // 2], values[:, rows // 2 :])
+    return values[:, 0]
 
 
 def widen(extremes: Records, other: Records) -> None:
@@ -100,8 +109,10 @@ def unclipped(extremes: Records, limits: Records) -> Records:
 
 def passes_limits(limits: Records, extremes: Records) -> Mask:
     """(k,) whether any signal has passed its limit."""
-    centres = limits["centre"][:, None] * np.array([1, -1])[:, None, None]
-    passed = ((extremes["signals"] - centres) * limits["scale"] > 1).reshape(len(limits), -1)
+    heights = limits["centre"][:, None] * _TOWARDS_CENTRE
+    heights += extremes["signals"]
+    heights *= limits["scale"]
+    passed = (heights > 1).reshape(len(limits), -1)
     return np.asarray(passed.any(axis=1) | (extremes["score"] * limits["score_scale"] > 1))
 
 
