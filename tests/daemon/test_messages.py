@@ -1,5 +1,7 @@
 """Messages that a client library cannot parse hold nothing up."""
 
+from pathlib import Path
+
 from kafka import KafkaProducer
 
 from tests.support.workload import messages, odd_header_keys, published, send, undisturbed
@@ -35,4 +37,25 @@ def test_a_message_that_decompresses_past_the_limit_is_set_aside(broker, start, 
     broker.wait_until_consumed(daemon.group, topic)
     headers = dict(broker.read(daemon.dead_letter_topic)[0].headers)
     assert (headers["streamer.reason"], headers["streamer.offset"]) == (b"too_large", b"0")
+    assert daemon.metric("streamer_records_total") == 201
+
+
+def test_a_batch_damaged_on_the_broker_s_disk_is_set_aside(broker, start, client):
+    topic = broker.topic()
+    send(broker, topic, 0, 150)
+    broker.send(topic, [b"intact"])
+    send(broker, topic, 150, 200)
+    with broker.admin() as admin:
+        folder = admin.describe_log_dirs({topic: [0]})[0]["log_dirs"][0]["log_dir"]
+    (segment,) = Path(folder).glob(f"{topic}-0/*.log")
+    with segment.open("r+b") as file:
+        file.seek(file.read().index(b"intact"))
+        file.write(b"rotten")
+
+    daemon = start(topic, client)
+
+    broker.wait_until_consumed(daemon.group, topic)
+    letters = [dict(letter.headers) for letter in broker.read(daemon.dead_letter_topic)]
+    (lost,) = (letter for letter in letters if b"checksum" in letter["streamer.detail"])
+    assert lost["streamer.offset"] == b"150"
     assert daemon.metric("streamer_records_total") == 201
