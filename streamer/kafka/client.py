@@ -18,6 +18,8 @@ MESSAGE_OVERHEAD = 100
 """Bytes that a message costs in memory beyond its key and value."""
 REQUEST_TIMEOUT = 30.0
 """Seconds for one step of a commit."""
+ABORT_TIMEOUT = 5.0
+"""Seconds for an abort. A new producer ends the transaction as well."""
 METADATA_AGE = 10.0
 """Seconds after which a client asks again which partitions a topic has."""
 _PORTION_BYTES = 16 << 20

@@ -47,8 +47,6 @@ _QUEUE_KIB = 16 << 10
 """Decompressed messages past which librdkafka stops fetching."""
 _SLICE = 500
 """Messages taken from librdkafka between two looks at their size."""
-_ABORT_TIMEOUT = 5.0
-"""Seconds for an abort. A new producer ends the transaction as well."""
 _GROUP_METADATA = struct.Struct("=7si")
 """How librdkafka's group metadata begins: a magic word and the generation. Then come the group
 and the member, each ended by a zero byte."""
@@ -356,7 +354,7 @@ class ConfluentWriter:
 
     def abort(self) -> None:
         with _translated(self._settings):
-            self._producer.abort_transaction(_ABORT_TIMEOUT)
+            self._producer.abort_transaction(client.ABORT_TIMEOUT)
 
     def close(self) -> None:
         """The producer itself goes with its last reference, when no thread can be inside it."""

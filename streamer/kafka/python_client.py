@@ -47,8 +47,6 @@ _JOIN_POLL = 1.0
 """Seconds of a poll that joins the group. A join that ends between two polls is thrown away."""
 _LOOKUP_TIMEOUT = 5.0
 """Seconds for a question about offsets, and for connecting. The caller asks again."""
-_ABORT_TIMEOUT = 5.0
-"""Seconds for an abort. A new producer ends the transaction as well."""
 _TOPIC_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _FORMAT_1_TRANSACTION_MS = 120_000
 """The transaction timeout of a streamer that writes format 1, by which its producers are known."""
@@ -352,7 +350,7 @@ class PythonWriter:
         self._within(client.REQUEST_TIMEOUT, self._producer.commit_transaction)
 
     def abort(self) -> None:
-        self._within(_ABORT_TIMEOUT, self._producer.abort_transaction)
+        self._within(client.ABORT_TIMEOUT, self._producer.abort_transaction)
 
     def close(self) -> None:
         internals.stop_sending(self._producer)

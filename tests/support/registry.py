@@ -1,11 +1,11 @@
 """The two read routes of a Confluent-compatible schema registry, on loopback."""
 
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.support.json_server import JsonServer
 
 
-class Registry:
+class Registry(JsonServer):
     """Set `failure` to an HTTP status, or to "drop" to close connections without an answer."""
 
     def __init__(self):
@@ -13,31 +13,7 @@ class Registry:
         self.requests = []
         self._routes = {}
         self._deleted = set()
-        registry = self
-
-        class Handler(BaseHTTPRequestHandler):
-            def do_GET(self):
-                registry.requests.append((self.path, self.headers["Authorization"]))
-                if registry.failure == "drop":
-                    return
-                status, body = registry._answer(*self.path.partition("?")[::2])
-                self.send_response(status)
-                self.end_headers()
-                self.wfile.write(json.dumps(body).encode())
-
-            def log_message(self, *_):
-                pass
-
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
-
-    def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self._server.shutdown()
-        self._server.server_close()
+        super().__init__("GET", self._answer)
 
     def add(self, schema_id, schema, subject="readings", **more):
         body = {"schema": json.dumps(schema), **more}
@@ -48,7 +24,11 @@ class Registry:
     def soft_delete(self, subject):
         self._deleted.add(f"/subjects/{subject}/versions/1")
 
-    def _answer(self, path, query):
+    def _answer(self, request):
+        self.requests.append((request.path, request.headers["Authorization"]))
+        path, _, query = request.path.partition("?")
+        if self.failure == "drop":
+            return None
         if self.failure:
             return self.failure, {"error_code": self.failure, "message": "failing"}
         hidden = path in self._deleted and "deleted=true" not in query.lower()

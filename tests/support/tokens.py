@@ -2,13 +2,13 @@
 
 import base64
 import json
-import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs
 
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import padding
+
+from tests.support.json_server import JsonServer
 
 AUDIENCE, ISSUER = "kafka", "test-issuer"
 
@@ -20,40 +20,22 @@ def key_set(key):
     return json.dumps({"keys": [{"kty": "RSA", "kid": "only", "alg": "RS256", **parts}]})
 
 
-class TokenServer:
+class TokenServer(JsonServer):
     """It knows the user "detector" with `secret`. A token lasts `lifetime` seconds."""
 
     def __init__(self, key, secret, lifetime=600):
         self.granted, self.forms = [], []
         login = "Basic " + base64.b64encode(f"detector:{secret}".encode()).decode()
-        server = self
 
-        class Handler(BaseHTTPRequestHandler):
-            def do_POST(self):
-                form = self.rfile.read(int(self.headers["Content-Length"])).decode()
-                server.forms.append(parse_qs(form))
-                status, body = 401, {"error": "invalid_client"}
-                if self.headers["Authorization"] == login:
-                    server.granted.append(token := _token(key, lifetime))
-                    status, body = 200, {"access_token": token, "expires_in": lifetime}
-                self.send_response(status)
-                self.send_header("Content-Type", "application/json")
-                self.end_headers()
-                self.wfile.write(json.dumps(body).encode())
+        def answer(request):
+            form = request.rfile.read(int(request.headers["Content-Length"])).decode()
+            self.forms.append(parse_qs(form))
+            if request.headers["Authorization"] != login:
+                return 401, {"error": "invalid_client"}
+            self.granted.append(token := _token(key, lifetime))
+            return 200, {"access_token": token, "expires_in": lifetime}
 
-            def log_message(self, *_):
-                pass
-
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self._server.server_port}/token"
-
-    def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self._server.shutdown()
-        self._server.server_close()
+        super().__init__("POST", answer, "/token")
 
 
 def _token(key, lifetime):
