@@ -15,7 +15,9 @@ from streamer.daemon.partition import STALLED_AFTER, Partition
 from streamer.daemon.rekey import Rekeyer
 from streamer.daemon.restore import Readers, Restored, restore
 from streamer.daemon.shared import Label, Shared
+from streamer.errors import StreamerError
 from streamer.kafka.client import (
+    Displaced,
     Generation,
     Interrupted,
     Member,
@@ -34,6 +36,9 @@ _LEAST_BATCH_BYTES = 1 << 20
 _HELD_BYTES = 64 << 20
 """Of messages and output in all partitions, past which nothing is fetched."""
 _RESTORES_AT_ONCE = 4
+_TWIN_AFTER, _TWIN_WITHIN = 3, 120.0
+"""Losses of the instance id, and in how many seconds, that show another replica to have it. One
+shows nothing: a join that a network cut has held up can arrive after this replica's next one."""
 
 
 class _Restoring(NamedTuple):
@@ -61,6 +66,8 @@ class Assignment:
         self._shared, self._advice = shared, advice
         self._readers = Readers(shared.settings.kafka)
         self._member_id = ""
+        self._displaced = False
+        self._displaced_at: list[float] = []
         self._topic_ids: dict[str, str] = {}
         self._topics: Sequence[str] = ()
         self.member = self._new_member()
@@ -118,6 +125,9 @@ class Assignment:
             for place in self.running.keys() & error.places:
                 self.start_over(place, error)
             self._fetch_again()
+        except Displaced as error:
+            self._note_displacement(error)
+            time.sleep(0.2)
         except Interrupted as error:
             log.warning("a poll failed", error=str(error))
             since = self._poll_failure.since if self._poll_failure else time.monotonic()
@@ -165,16 +175,19 @@ class Assignment:
 
     def follow_topics(self) -> None:
         """Subscribe to a pattern's new topics. Join anew if a topic has been made anew, since a
-        client keeps what it knew of the old one."""
+        client keeps what it knew of the old one, or if the member has been displaced."""
         view = self._shared.watch.view
         known = self._topic_ids.items()
+        replaced = {name for name, old in known if view.id(name) not in (None, old)}
         try:
-            if replaced := {name for name, old in known if view.id(name) not in (None, old)}:
+            if replaced or self._displaced:
                 member = self._new_member()
-                log.warning("an input topic has been made anew", topics=sorted(replaced))
+                if replaced:
+                    log.warning("an input topic has been made anew", topics=sorted(replaced))
                 self._drop([place for place in self.places if place.topic in replaced])
                 self._leave()
                 self.member, self._topics, self._topic_ids = member, (), {}
+                self._displaced = False
             self._subscribe()
         except Interrupted as error:
             log.warning("cannot subscribe yet; retrying", error=str(error))
@@ -197,6 +210,16 @@ class Assignment:
     def _new_member(self) -> Member:
         settings = self._shared.settings
         return self._shared.client.member(settings.kafka, settings.daemon.batch_delay, self)
+
+    def _note_displacement(self, error: Displaced) -> None:
+        self._drop(self.places)
+        if self._displaced:
+            return
+        now, self._displaced = time.monotonic(), True
+        self._displaced_at = [*(at for at in self._displaced_at if now - at < _TWIN_WITHIN), now]
+        if len(self._displaced_at) >= _TWIN_AFTER:
+            raise StreamerError(str(error)) from error
+        log.warning("another join has claimed kafka.instance_id; joining again")
 
     def _subscribe(self) -> None:
         view = self._shared.watch.view

@@ -30,6 +30,10 @@ class Interrupted(Exception):
     """A broker is away, or another replica has taken over."""
 
 
+class Displaced(Interrupted):
+    """A later join has claimed this member's instance id. The member is of no more use."""
+
+
 class Place(NamedTuple):
     topic: str
     partition: int

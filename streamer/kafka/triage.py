@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from streamer.errors import StreamerError
 from streamer.kafka import errors
-from streamer.kafka.client import Interrupted
+from streamer.kafka.client import Displaced, Interrupted
 from streamer.settings.kafka import KafkaSettings
 
 
@@ -13,7 +13,7 @@ def triage(name: str, detail: str, settings: KafkaSettings) -> StreamerError | I
     """`name` is the protocol's for the error, or librdkafka's."""
     match name:
         case "FENCED_INSTANCE_ID":
-            return StreamerError(
+            return Displaced(
                 f"another replica has kafka.instance_id {settings.instance_id!r}: give each its own"
             )
         case "INVALID_SESSION_TIMEOUT":

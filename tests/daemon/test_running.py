@@ -6,7 +6,8 @@ import json
 
 import fastavro
 import msgspec
-from kafka import KafkaProducer
+from kafka import KafkaConsumer, KafkaProducer
+from kafka.coordinator.assignors.cooperative_sticky import CooperativeStickyAssignor
 
 from tests.support.daemon import eventually
 from tests.support.registry import Registry
@@ -156,6 +157,30 @@ def test_a_second_replica_with_the_same_instance_id_stops_the_first(broker, star
     topic = broker.topic()
     first = start(topic, client, {"kafka.instance_id": "twin"})
     first.wait_for_log("partition restored")
-    start(topic, client, {"kafka.instance_id": "twin"})
+    second = start(topic, client, {"kafka.instance_id": "twin"})
     assert first.wait() == 1
     assert "kafka.instance_id 'twin'" in first.output.splitlines()[-1]
+    send(broker, topic, 0, 450)
+    broker.wait_until_consumed(second.group, topic)
+    assert published(broker, second) == undisturbed(broker, topic)
+
+
+def test_a_stray_join_with_its_instance_id_does_not_stop_a_replica(broker, start, client):
+    """As when a network cut is mended, and a request on an abandoned connection gets through."""
+    topic = broker.topic()
+    send(broker, topic, 0, 320)
+    daemon = start(topic, client, {"kafka.instance_id": "only"})
+    daemon.wait_for_log("incident opened")
+
+    options = {"group_id": daemon.group, "group_instance_id": "only", "enable_auto_commit": False}
+    options["partition_assignment_strategy"] = [CooperativeStickyAssignor()]
+    daemon.freeze()
+    with KafkaConsumer(topic, bootstrap_servers=broker.address, **options) as stray:
+        eventually(lambda: stray.poll(1000) or stray.assignment())
+    send(broker, topic, 320, 700)
+    daemon.thaw()
+
+    daemon.wait_for_log("another join has claimed")
+    broker.wait_until_consumed(daemon.group, topic)
+    assert published(broker, daemon) == undisturbed(broker, topic)
+    assert daemon.stop() == 0
