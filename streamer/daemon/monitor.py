@@ -146,7 +146,7 @@ class Monitor:
         }
         self._board.statuses = statuses
         engines = self._engines()
-        self._shared.metrics.streams(statuses, lambda label, key: engines[label].readings(key))
+        self._shared.metrics.streams(statuses, lambda label, keys: engines[label].readings(keys))
         self._shared.alertmanager.sync(
             {label: statuses[label] for label in running if not running[label].recovering}
         )

@@ -1,6 +1,6 @@
 """The streams of one partition or file: a batch's way through them, and the operator's commands."""
 
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Iterable, Mapping
 from itertools import repeat
 
 import msgspec
@@ -180,9 +180,9 @@ class Engine:
             stream = shared
         return self._inspector.inspect(stream, key) if stream else None
 
-    def readings(self, key: str) -> list[tuple[str, float, float]]:
-        """The name, last reading and expected value of each number that is watched."""
-        return self._inspector.readings(stream) if (stream := self._table.get(key)) else []
+    def readings(self, keys: Iterable[str]) -> dict[str, list[tuple[str, float, float]]]:
+        """By key, the name, last reading and expected value of each number that is watched."""
+        return self._inspector.readings([*filter(None, map(self._table.get, keys))])
 
     # Stored state
 

@@ -187,9 +187,14 @@ class Rounds:
         """Note the scores and extremes, and look closely at the few streams that need it."""
         table, limits = self._table, scored.fixed["limits"]
         extremes = s.extremes_of(scored.signals, scored.scores)
-        notable = heads["attention"] | s.passes_limits(limits, extremes)
+        notable = s.passes_limits(limits, extremes)
         if self._explain_all:
             notable |= extremes["score"] > 1
+        if len(lines := np.flatnonzero(heads["attention"] & ~notable)):
+            notable[lines] = s.may_hold(limits[lines], extremes[lines])
+            for line in lines[~notable[lines]].tolist():
+                times = work.batch.times[rows[line]]
+                notable[line] = _may_recover(table.streams[ids[line]], positions[line], times)
         shared = table.streams[ids[0]].key is None
         mine = work.guests[rows] if shared else slice(None)
         work.scores[rows[mine]] = scored.scores[mine]
@@ -274,6 +279,13 @@ def _columns_of(values: Floats, columns: Ints) -> Floats:
         return select(values, columns[0])
     chosen = np.take_along_axis(values, columns[:, None], axis=2)
     return np.where(columns[:, None] < 0, np.nan, chosen)
+
+
+def _may_recover(stream: Stream, positions: Ints, times: Floats) -> bool:
+    """Whether these ordinary records could end one of a stream's incidents."""
+    if stream.key is None or stream.silent:
+        return True
+    return any(one.first_calm(positions, times, None, 0) is not None for one in stream.novelties())
 
 
 def _among_peers(stream: Stream, batch: Batch, rows: Ints, values: Floats) -> Floats:

@@ -350,12 +350,12 @@ class Stack:
             fixed, prepared, level, innovations, trend, before, hours, jobs, signals, scores
         )
 
-    def rescore(self, slot: int, values: Floats, time: float, position: int) -> Scored:
-        """Score one row (d,) in the model's units, with nothing changed."""
-        slots, row = np.array([slot]), values[None, None]
-        prepared = Prepared(row, row, np.isnan(row), np.zeros(row.shape), np.zeros(row.shape))
+    def rescore(self, slots: Ints, times: Floats, positions: Ints) -> Scored:
+        """Score the last record of each stream again, with nothing changed. All are (k,)."""
         fixed, state = self.fixed.take(slots), self.state.take(slots)
-        return self.score(slots, fixed, state, prepared, np.array([[time]]), np.array([[position]]))
+        rows = np.where(state["history"]["absent"] > 0, np.nan, state["history"]["last"])[:, None]
+        prepared = Prepared(rows, rows, np.isnan(rows), *np.zeros((2, *rows.shape)))
+        return self.score(slots, fixed, state, prepared, times[:, None], positions[:, None])
 
     def _level(
         self, slots: Ints, models: Records, values: Floats, times: Floats, positions: Ints

@@ -1,6 +1,7 @@
 """What an operator can see of a stream."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -126,20 +127,20 @@ class Inspector:
         unscored = self._unscored(stream, self._policy.is_muted(key, time))
         return Inspection(_ranges(stream), _modes(stream), cycles, _known(time), cases, unscored)
 
-    def readings(self, stream: Stream) -> list[tuple[str, float, float]]:
+    def readings(self, streams: Sequence[Stream]) -> dict[str, list[tuple[str, float, float]]]:
         """Each watched number's last reading, and what the others and the hour imply for it."""
-        layout, (stack, slot) = stream.layout, self._table.place(stream)
-        if stream.memory is None:
-            return []
-        head, history = self._table.heads[stream.id], stack.state["history"][slot]
-        values = np.where(history["absent"] > 0, np.nan, history["last"])
-        scored = stack.rescore(slot, values, float(head["time"]), int(head["seen"]) - 1)
-        observed, expected = layout.in_units(np.array([values, expected_band(scored)[0, 0, 0]]))
-        return [
-            (feature.name, float(observed[i]), float(expected[i]))
-            for i, feature in enumerate(layout.features)
-            if np.isfinite(observed[i] + expected[i])
-        ]
+        found, streams = {}, [one for one in streams if one.memory]
+        for layout in {one.layout for one in streams}:
+            alike = [one for one in streams if one.layout is layout]
+            heads = self._table.heads.take([one.id for one in alike])
+            stack = self._table.stacks[len(layout.names)]
+            scored = stack.rescore(heads["slot"], heads["time"], heads["seen"] - 1)
+            pairs = np.concatenate([scored.prepared.values, expected_band(scored)[0]], axis=1)
+            names = [feature.name for feature in layout.features]
+            for stream, pair in zip(alike, layout.in_units(pairs).tolist(), strict=True):
+                every = zip(names, *pair, strict=True)
+                found[stream.key or ""] = [one for one in every if math.isfinite(one[1] + one[2])]
+        return found
 
     def _status(
         self, stream: Stream, seen: int, score: float, time: float, muted: bool, muted_now: bool

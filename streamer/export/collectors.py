@@ -21,8 +21,8 @@ from streamer.settings.input import matches
 
 Reading = tuple[str, float | str | None, float | str | None]
 """A feature's name, with its observed and expected value in a stream's latest record."""
-Readings = Callable[[Any, str], Sequence[Reading]]
-"""From a partition and a key to that stream's readings."""
+Readings = Callable[[Any, Sequence[str]], Mapping[str, Sequence[Reading]]]
+"""From a partition and some keys to their readings, which cost far less when taken together."""
 
 FEATURES_PER_INCIDENT = 3
 SHARED_KEY = "(shared)"
@@ -74,16 +74,22 @@ class Partitions(Collector):
         every = ((partition, s) for partition, streams in statuses.items() for s in streams)
         chosen = heapq.nlargest(self._bounds.streams, every, key=lambda pair: self._rank(pair[1]))
         exported: dict[tuple[str, str], _Exported] = {}
+        unread: dict[Any, list[StreamStatus]] = {}
         now = time.monotonic()
         for partition, stream in chosen:
             labels = str(partition), SHARED_KEY if stream.shared else stream.key
             last = self._exported.get(labels)
             if last and now - last.read_at < _READ_EVERY and last.status.state == stream.state:
                 exported.setdefault(labels, last._replace(status=stream))
-            else:
-                wanted = self._bounds.features and not stream.shared
-                values = self._main(stream, readings(partition, stream.key)) if wanted else ()
-                exported.setdefault(labels, _Exported(stream, values, now))
+            elif labels not in exported:
+                exported[labels] = _Exported(stream, (), now)
+                if self._bounds.features and not stream.shared:
+                    unread.setdefault(partition, []).append(stream)
+        for partition, streams in unread.items():
+            found = readings(partition, [stream.key for stream in streams])
+            for stream in streams:
+                values = self._main(stream, found.get(stream.key, ()))
+                exported[str(partition), stream.key] = _Exported(stream, values, now)
         self._statuses, self._exported = statuses, exported
 
     def collect(self) -> Iterator[Metric]:

@@ -146,7 +146,7 @@ class Metrics:
     def stalled(self, count: int) -> None:
         self._stalled.set(count)
 
-    def streams(self, statuses: Statuses, readings: Readings = lambda *_: ()) -> None:
+    def streams(self, statuses: Statuses, readings: Readings = lambda *_: {}) -> None:
         """Replace the streams of all owned partitions. `readings` is called before this returns."""
         self._owned.update(dict(statuses), readings)
 

@@ -109,11 +109,22 @@ def unclipped(extremes: Records, limits: Records) -> Records:
 
 def passes_limits(limits: Records, extremes: Records) -> Mask:
     """(k,) whether any signal has passed its limit."""
-    heights = limits["centre"][:, None] * _TOWARDS_CENTRE
+    passed = (_heights(limits, extremes) > 1).reshape(len(limits), -1)
+    return np.asarray(passed.any(axis=1) | (extremes["score"] * limits["score_scale"] > 1))
+
+
+def may_hold(limits: Records, extremes: Records) -> Mask:
+    """(k,) whether a record within `extremes` could keep an incident open."""
+    excesses = np.fmax.reduce(_heights(limits, extremes), axis=1, initial=0)
+    return ~(evidence(limits, excesses, extremes["score"])[2] <= 1)
+
+
+def _heights(limits: Records, extremes: Records) -> Floats:
+    """(k, 2, SIGNALS, d) the extremes as multiples of their limits."""
+    heights: Floats = limits["centre"][:, None] * _TOWARDS_CENTRE
     heights += extremes["signals"]
     heights *= limits["scale"]
-    passed = (heights > 1).reshape(len(limits), -1)
-    return np.asarray(passed.any(axis=1) | (extremes["score"] * limits["score_scale"] > 1))
+    return heights
 
 
 def excess(limits: Records, signals: Floats) -> Floats:

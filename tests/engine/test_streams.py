@@ -94,3 +94,17 @@ def test_a_silent_key_resolves_as_idle_and_is_then_forgotten():
     resolved = [(e.kind, e.reason) for e in feed.of_type("resolved") if e.key == "quiet"]
     assert resolved == [("novelty", "idle"), ("silence", "idle")]
     assert [status.key for status in feed.engine.status()] == ["busy"]
+
+
+def test_keys_that_are_read_together_each_get_their_own_readings():
+    keys = np.tile(["a", "b", "c"], 700)
+    values = noise(2100, 2) + 100 * (np.arange(2100) % 3)[:, None]
+    values[keys == "c", 1] = np.nan
+    detector = engine()
+    detector.process(batch(values, keys=keys))
+    together = detector.readings(["a", "b", "c", "unknown"])
+    assert together == {key: detector.readings([key])[key] for key in "abc"}
+    for level, key in enumerate("abc"):
+        _, observed, expected = zip(*together[key], strict=True)
+        assert list(observed) == values[level - 3, : 1 if key == "c" else 2].tolist()
+        assert np.allclose(expected, 100 * level, atol=3)

@@ -115,7 +115,7 @@ def test_observed_and_expected_values_keep_to_their_bound_with_the_blamed_featur
     metrics = Metrics(Settings(metrics={"streams": 2, "features": 2, "keys": "spare-*"}))
     readings = [("heat", 60.0, np.nan), ("power", 5.0, 5.5), ("flow", 3.25, 32.0)]
     streams = [status("busy", records=9000), status("spare-1"), status("faulty", event())]
-    metrics.streams({0: streams}, lambda *_: readings)
+    metrics.streams({0: streams}, lambda _, keys: dict.fromkeys(keys, readings))
     assert series(metrics, "feature_expected") == {"flow faulty 0": 32, "power spare-1 0": 5.5}
     assert series(metrics, "feature_observed") == {
         "flow faulty 0": 3.25,
@@ -154,7 +154,7 @@ def test_reference_lists_each_metric_with_its_type_and_labels(metrics):
     metrics.lag({0: 0})
     kinds = [event(kind=kind) for kind in ("novelty", "drift", "silence")]
     streams = [status(one.kind, one) for one in kinds]
-    metrics.streams({0: streams}, lambda *_: [("flow", 1.0, 2.0)])
+    metrics.streams({0: streams}, lambda _, keys: dict.fromkeys(keys, (("flow", 1.0, 2.0),)))
     suffix = {"counter": "_total", "info": "_info"}
     exported = {
         family.name + suffix.get(family.type, ""): (
