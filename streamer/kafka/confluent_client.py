@@ -36,7 +36,7 @@ from streamer.kafka.client import (
     milliseconds,
 )
 from streamer.kafka.connection import confluent_options
-from streamer.kafka.python_client import PythonReader
+from streamer.kafka.python_client import PythonReader, remove_member
 from streamer.kafka.triage import triage
 from streamer.records import Messages
 from streamer.settings.kafka import KafkaSettings
@@ -47,6 +47,8 @@ _QUEUE_KIB = 16 << 10
 """Decompressed messages past which librdkafka stops fetching."""
 _SLICE = 500
 """Messages taken from librdkafka between two looks at their size."""
+_DISMISS_EVERY = 0.5
+"""Seconds between tries to take a former member out of the group."""
 _GROUP_METADATA = struct.Struct("=7si")
 """How librdkafka's group metadata begins: a magic word and the generation. Then come the group
 and the member, each ended by a zero byte."""
@@ -101,6 +103,9 @@ class ConfluentMember:
         self._unparsed: set[Place] = set()
         self._commits: queue.SimpleQueue[tuple[list[TopicPartition], Future[None]]]
         self._commits = queue.SimpleQueue()
+        self._member_id = ""
+        """The last under which it was in the group."""
+        self._rejoined_or_closed = threading.Event()
         options: dict[str, Any] = {
             "group.id": settings.group,
             "enable.auto.commit": False,
@@ -135,7 +140,7 @@ class ConfluentMember:
                 list(topics),
                 on_assign=self._assigned,
                 on_revoke=lambda _, partitions: self._revoke(_places(partitions)),
-                on_lost=lambda _, partitions: self._listener.lost(_places(partitions)),
+                on_lost=lambda _, partitions: self._lost(_places(partitions)),
             )
 
     def poll(self, timeout: float) -> dict[Place, Messages]:
@@ -197,6 +202,7 @@ class ConfluentMember:
 
     def close(self, places: list[Place]) -> None:
         self._revoke(places)
+        self._rejoined_or_closed.set()
         with suppress(KafkaException):
             self._consumer.close()
 
@@ -219,11 +225,32 @@ class ConfluentMember:
             self._send_commits()
             handover.join(0.005)
 
-    def _tell_generation(self) -> None:
+    def _lost(self, places: list[Place]) -> None:
+        self._listener.lost(places)
+        if self._member_id and not (self._settings.instance_id or self._generation()):
+            self._rejoined_or_closed.clear()
+            former, self._member_id = self._member_id, ""
+            threading.Thread(target=self._dismiss, args=[former], daemon=True).start()
+
+    def _dismiss(self, former: str) -> None:
+        """After a session's time without brokers, librdkafka joins under a new id. Restarted
+        brokers still have the old one, and would keep the group waiting for another session."""
+        while not self._rejoined_or_closed.wait(_DISMISS_EVERY):
+            with suppress(Interrupted, StreamerError):
+                remove_member(self._settings, former)
+                return
+
+    def _generation(self) -> Generation | None:
         metadata: Any = b""
         with suppress(KafkaException, RuntimeError):  # It has none while it closes.
             metadata = self._consumer.consumer_group_metadata()
-        self._listener.joined(generation_in(metadata) if metadata else None)
+        return generation_in(metadata) if metadata else None
+
+    def _tell_generation(self) -> None:
+        if (generation := self._generation()) and generation.member != self._member_id:
+            self._member_id = generation.member
+            self._rejoined_or_closed.set()
+        self._listener.joined(generation)
 
     def _send_commits(self) -> None:
         while not self._commits.empty():

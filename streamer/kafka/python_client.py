@@ -17,7 +17,7 @@ from kafka import (
     TopicPartition,
     errors,
 )
-from kafka.admin import TransactionState
+from kafka.admin import MemberToRemove, TransactionState
 from kafka.coordinator.assignors.cooperative_sticky import CooperativeStickyAssignor
 from kafka.structs import MemberState
 
@@ -77,6 +77,12 @@ def connect(settings: KafkaSettings, kind: Any, **own: Any) -> Any:
         raise Interrupted(str(error)) from error
     with translated(settings):
         return kind(**options)
+
+
+def remove_member(settings: KafkaSettings, member: str) -> None:
+    """Leave the group in that member's name. It is no error if the group does not have it."""
+    with closing(connect(settings, KafkaAdminClient)) as admin, translated(settings):
+        admin.remove_group_members(settings.group, [MemberToRemove(member)])
 
 
 def _places(partitions: Iterable[Any]) -> list[Place]:
