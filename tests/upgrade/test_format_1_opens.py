@@ -66,29 +66,25 @@ def test_no_key_warms_up_again():
 
 
 def assert_flags_agree(scores, old):
-    """The new model finds the old one's faults. It may take 64 records to recover from each."""
+    """The model is fitted anew, so the two may differ for a few records after a fault."""
     faulty = old > 3
-    healthy = np.convolve(faulty, np.ones(64))[: len(old)] == 0
+    healthy = np.convolve(faulty, np.ones(8))[: len(old)] == 0
     assert (scores[faulty] > 1).all()
-    assert np.count_nonzero(scores[healthy] > 1) <= 0.05 * len(old)
+    assert np.count_nonzero(scores[healthy] > 1) < 0.01 * len(old)
+    assert np.mean((scores > 1) == (old > 1)) > 0.97
 
 
-@pytest.mark.parametrize("key", sorted(set(KEYS) - {"shifted"}))
+@pytest.mark.parametrize("key", sorted(set(KEYS)))
 def test_the_same_records_are_anomalous(key):
     assert_flags_agree(sequel()[0][key == KEYS], np.array(SEQUEL["scores"])[key == KEYS])
 
 
 def test_the_same_faults_open_incidents_and_the_one_marked_normal_does_not():
-    """After so short a warm-up, either model may also open a slight one by chance."""
-    opened = [event for event in sequel()[1] if event["type"] == "opened"]
-    clear = [event for event in opened if event["score"] > 1.5]
-    assert len(opened) - len(clear) <= 1
-    expected = of_type(SEQUEL["events"], "opened")
-    assert sorted(event["key"] for event in clear) == sorted(expected)
-    for event in clear:
-        old = expected[event["key"]]
-        assert event["features"][0]["name"] == old["features"][0]["name"]
-        assert event["source"] == old["source"]
+    def openings(events):
+        opened = [event for event in events if event["type"] == "opened"]
+        return [(one["key"], one["source"], one["features"][0]["name"]) for one in opened]
+
+    assert openings(sequel()[1]) == openings(SEQUEL["events"])
 
 
 def test_an_open_incident_resolves_under_its_id_and_a_real_fault_stays_open():
@@ -143,5 +139,7 @@ def test_a_pickle_s_incident_resolves_under_its_id():
 
 def test_a_pickle_in_its_warm_up_finds_the_next_fault():
     old, _, _, events = run_pickle("warmup")
-    first = next(event for event in events if event.score > 3)
-    assert (first.source.row, first.features[0].name) == (old["events"][0]["source"]["row"], "heat")
+    assert [(event.type, event.source.row) for event in events] == [
+        (event["type"], event["source"]["row"]) for event in old["events"]
+    ]
+    assert events[0].features[0].name == "heat"
