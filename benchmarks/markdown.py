@@ -1,4 +1,4 @@
-"""Every benchmark prints its tables as Markdown, for docs/figures.md."""
+"""Every benchmark prints its tables as Markdown, for the pages of docs/."""
 
 from collections.abc import Iterable
 

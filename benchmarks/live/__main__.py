@@ -1,9 +1,9 @@
 """The cost of a live fleet, whose keys each send a record of 8 features a second.
 
 `engine` is the engine alone, with one row a key in each batch of 200, and `state` what it stores.
-`peers` is the daemon on
-Apache Kafka beside River pipelines, and `large` the daemon with ten times the keys. The daemon
-has its default settings, so refits, transactions and stored state are on.
+`peers` is the daemon on Apache Kafka beside River pipelines, `backlog` the daemon as it catches up,
+and `large` the daemon with ten times the keys. It has its default settings, so refits,
+transactions and stored state are on.
 """
 
 from functools import cache
@@ -62,13 +62,22 @@ def peers_table(broker, keys, seconds, peers=tuple(PEERS)):
         river = river or cost.cpu_a_record
         yield [PEERS[name], *_cost_cells(cost, river), *[""] * len(_DAEMON_COLUMNS)]
     for age, client in (
-        ("young", "confluent"),
-        ("young", "kafka-python"),
         ("mature", "kafka-python"),
+        ("mature", "confluent"),
+        ("young", "kafka-python"),
     ):
         result = kafka.daemon(broker, client, _veterans(age, keys), keys, seconds)
         cells = _cost_cells(result.cost, river)
         yield [f"streamer, {client}, {age} keys", *cells, *_daemon_cells(result)]
+
+
+def backlog_table(broker, keys, seconds):
+    yield [f"a backlog of {2 * keys * seconds:,} records", "CPU µs a record", "of one key's rate"]
+    one = None
+    for age, count in (("mature", 1), ("mature", keys), ("young", keys)):
+        cost = kafka.backlog(broker, _veterans(age, keys), count, 2 * keys * seconds)
+        one = one or cost
+        yield [f"{age} keys: {count:,}", f"{1e6 * cost:.0f}", f"{one / cost:.0%}"]
 
 
 def large_table(broker, keys, seconds):
@@ -93,20 +102,23 @@ def _daemon_cells(result):
     ]
 
 
+IN_PROCESS = {"engine": engine_table, "state": state_table}
+ON_KAFKA = {"peers": peers_table, "backlog": backlog_table, "large": large_table}
+
+
 @click.command(help=__doc__)
-@click.argument("tables", nargs=-1, type=click.Choice(["engine", "state", "peers", "large"]))
+@click.argument("tables", nargs=-1, type=click.Choice([*IN_PROCESS, *ON_KAFKA]))
 @click.option("--keys", default=1000, type=click.IntRange(10), show_default=True)
 @click.option("--seconds", default=300, type=click.IntRange(2), show_default=True)
 @click.option("--brokers", help="Use a running broker, on which topics named test-* remain.")
 def main(tables, keys, seconds, brokers):
     with threadpool_limits(1):
-        for name in tables or ("engine", "state", "peers", "large"):
-            if name in ("engine", "state"):
-                print_table((engine_table if name == "engine" else state_table)(keys, seconds))
+        for name in tables or IN_PROCESS | ON_KAFKA:
+            if name in IN_PROCESS:
+                print_table(IN_PROCESS[name](keys, seconds))
                 continue
             with broker_at(brokers) as broker:
-                table = peers_table if name == "peers" else large_table
-                print_table(table(broker, keys, seconds))
+                print_table(ON_KAFKA[name](broker, keys, seconds))
 
 
 if __name__ == "__main__":

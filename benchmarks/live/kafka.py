@@ -14,10 +14,11 @@ import psutil
 from benchmarks.live.fleet import DEVIATION, NOW, Veterans, checkpoint, key_name, message
 from benchmarks.throughput.cases import peer_command
 from benchmarks.throughput.delay import read_events
-from benchmarks.throughput.load import new_producer
+from benchmarks.throughput.load import new_producer, send, transaction
 from benchmarks.throughput.process import Measured
 from streamer.state import Store
 
+FLAGS = ["--key", "unit", "--time", "time"]
 KEYS_A_PARTITION = 1000
 SLICES = 100
 """A second's records are sent in this many even slices."""
@@ -99,8 +100,7 @@ def peer(broker, name: str, veterans: Veterans, keys: int, seconds: int) -> Cost
 def daemon(broker, client: str, veterans: Veterans, keys: int, seconds: int) -> DaemonCost:
     feed = Feed(broker, veterans, keys)
     stored = _store(broker, feed, veterans)
-    flags = ["--client", client, "--key", "unit", "--time", "time"]
-    with Measured(broker.address, feed.topic, flags) as process:
+    with Measured(broker.address, feed.topic, ["--client", client, *FLAGS]) as process:
         began = time.monotonic()
         process.wait_for_log("partition restored", feed.partitions, timeout=600)
         restoring = time.monotonic() - began
@@ -124,6 +124,25 @@ def daemon(broker, client: str, veterans: Veterans, keys: int, seconds: int) -> 
         restoring,
         stored,
     )
+
+
+def backlog(broker, veterans: Veterans, keys: int, records: int) -> float:
+    """CPU seconds a record, with the last checkpoint, for records that all arrive at once."""
+    feed = Feed(broker, veterans, keys)
+    _store(broker, feed, veterans)
+    seconds = itertools.islice(veterans.seconds(keys), records // keys)
+    messages = (
+        message(key, second, row)
+        for second, values in enumerate(seconds)
+        for key, row in enumerate(values.tolist())
+    )
+    with Measured(broker.address, feed.topic, ["--client", "kafka-python", *FLAGS]) as process:
+        process.wait_for_log("partition restored", timeout=600)
+        with transaction(broker.address) as producer:
+            send(producer, feed.topic, messages)
+            start = process.cpu_seconds()
+        scored = process.wait_for(records // keys * keys)["records"]
+        return (process.finish() - start) / scored
 
 
 def _store(broker, feed: Feed, veterans: Veterans) -> int:

@@ -87,6 +87,7 @@ def test_the_live_fleet(broker, monkeypatch):
     result = kafka.daemon(broker, "kafka-python", veterans, keys=100, seconds=3)
     assert result.cost.cpu_a_record > 0
     assert (result.delays > 0).all() and len(result.delays)
+    assert kafka.backlog(broker, veterans, keys=20, records=200) > 0
 
 
 def test_a_backlog(broker):
