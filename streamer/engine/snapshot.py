@@ -173,6 +173,8 @@ class Snapshots:
             segments={start: piece(f"segment-{start}") for start in listed.segments},
             periods=[(age, piece(f"period-{n}")) for n, age in enumerate(listed.periods)],
         )
+        if rows := learner.segment.rows:  # Or it would keep the whole of its part in memory.
+            learner.segment.rows = replace(rows, data=bytes(rows.data))
         if memory := _twin(stored.memory):
             layouts = v2.extremes_layout(d), signals.extremes_layout(d)
             memory.blocks = _records(memory.blocks, *layouts, len(memory.starts))

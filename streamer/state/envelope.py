@@ -26,7 +26,7 @@ class BadState(Exception):
     """Stored state that cannot be used. The message says why."""
 
 
-def checksum(content: bytes) -> bytes:
+def checksum(content: bytes | memoryview) -> bytes:
     return hashlib.sha256(content).digest()[:CHECKSUM_BYTES]
 
 
@@ -65,7 +65,7 @@ def read_prefix(value: bytes) -> Prefix:
 
 def unwrap(
     label: str, digest: bytes, records: Mapping[bytes, bytes]
-) -> tuple[bytes, list[bytes]] | None:
+) -> tuple[memoryview, list[bytes]] | None:
     """The content and the keys that hold it, or None if a chunk is missing."""
     if (first := records.get(key(label, digest, 0))) is None:
         return None
@@ -74,7 +74,8 @@ def unwrap(
         keys.append(key(label, digest, chunk))
         if keys[-1] not in records:
             return None
-    content = b"".join(memoryview(records[k])[_PREFIX.size :] for k in keys)
+    chunks = [memoryview(records[k])[_PREFIX.size :] for k in keys]
+    content = chunks[0] if len(chunks) == 1 else memoryview(b"".join(chunks))
     if checksum(content) != digest:
         raise BadState(f"it is damaged: {label}/{digest.hex()} does not match its checksum")
     return content, keys

@@ -147,7 +147,7 @@ class Store:
                 whole = envelope.unwrap("open", bytes.fromhex(match[1].decode()), self._found)
                 if whole is None:
                     continue
-                event = schemas.decode_incident(whole[0])
+                event = schemas.decode_incident(bytes(whole[0]))
             except (BadState, msgspec.DecodeError):
                 continue
             self.open_incidents[event.incident] = event
@@ -163,7 +163,7 @@ class Store:
         for serial, digest in self._heads:
             if whole := envelope.unwrap(f"head-{serial}", digest, found):
                 stored_format = envelope.read_prefix(found[whole[1][0]]).format
-                manifest, features = schemas.decode_head(whole[0], stored_format)
+                manifest, features = schemas.decode_head(bytes(whole[0]), stored_format)
                 # Without transactions, a replica that was frozen can repeat its successor's serial.
                 rank = serial, manifest.head.offset
                 complete.append((rank, (stored_format, manifest, features)))
