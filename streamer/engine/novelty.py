@@ -43,7 +43,7 @@ class Run:
 class Evidence:
     """(t,) each."""
 
-    jumps: Floats
+    averages: Floats
     beyond: Floats
     holds: Floats
     """As `signals.evidence` gives them, and 0 for a job that runs on schedule."""
@@ -57,21 +57,21 @@ class Evidence:
 
 def weigh(limits: Records, scored: Scored, line: int) -> Evidence:
     excesses, scores = s.excess(limits, scored.signals[line]), scored.scores[line]
-    jumps, beyond, holds = s.evidence(limits, excesses, scores)
-    strength = np.maximum(jumps, beyond)
+    averages, beyond, holds = s.evidence(limits, excesses, scores)
+    strength = np.maximum(averages, beyond)
     if scored.jobs is not None:
-        excused = np.maximum(jumps, holds) <= c.JOB_MARGIN * scored.jobs[line]
-        jumps[excused] = beyond[excused] = holds[excused] = 0
+        excused = strength <= c.JOB_MARGIN * scored.jobs[line]
+        averages[excused] = beyond[excused] = holds[excused] = 0
     unseen = np.minimum(excesses[:, s.BEYOND_MODEL].max(axis=(1, 2)), beyond)
     scores = np.where(unseen > 1, np.maximum(scores, unseen), scores)
     strength = np.where(strength > 1, strength, 0)
-    return Evidence(jumps, beyond, holds, strength, scores, excesses[:, s.ABSENT])
+    return Evidence(averages, beyond, holds, strength, scores, excesses[:, s.ABSENT])
 
 
 def follow(ledger: Ledger, run: Run, evidence: Evidence) -> Mask:
     """Open, update and resolve incidents. Returns which records were part of one."""
     stream, guest = run.stream, run.stream.key is None
-    hot = np.flatnonzero((evidence.holds > 1) | (evidence.jumps > 1)).tolist()
+    hot = np.flatnonzero((evidence.holds > 1) | (evidence.averages > 1)).tolist()
     alerted = np.zeros(len(run.rows), bool)
     keys = np.array([run.work.key(row) for row in run.rows.tolist()] if guest else [], object)
     ends: dict[str, int] = {}
@@ -94,7 +94,7 @@ def follow(ledger: Ledger, run: Run, evidence: Evidence) -> Mask:
         resolve_before(index)
         if incident_now := _incident_for(ledger, run, evidence, index):
             score = max(evidence.scores[index], evidence.beyond[index])
-            score = score if incident_now.records else max(score, evidence.jumps[index])
+            score = score if incident_now.records else max(score, evidence.averages[index])
             _extend(ledger, run, incident_now, index, float(score))
             alerted[index] = True
             taken.setdefault(incident_now.id, []).append(index)
@@ -159,7 +159,7 @@ def _incident_for(ledger: Ledger, run: Run, evidence: Evidence, index: int) -> I
         return incident if evidence.holds[index] > 1 else None
     position = int(run.positions[index])
     if evidence.beyond[index] <= 1 and (
-        evidence.jumps[index] <= 1 or stream.cases.resolved_since(position - c.AFTERMATH)
+        evidence.averages[index] <= 1 or stream.cases.resolved_since(position - c.AFTERMATH)
     ):
         return None
     if len(stream.incidents) >= c.OPEN_GUEST_INCIDENTS:

@@ -115,9 +115,12 @@ class Reviews:
         elif drift and stream.cases.taken_back(drift.first):  # A novelty now speaks for it.
             self._ledger.resolve(stream, drift, "recovered", place)
         calm = stream.key is None or not stream.novelties()
-        if calm and learner.departure:
-            earlier = stream.cases.unjudged_before(learner.departure.stretch.start)
-            learner.end_departure(seen, stream.layout.names, real, earlier)
+        if calm and (departure := learner.departure):
+            earlier = stream.cases.unjudged_before(departure.stretch.start)
+            learned = learner.end_departure(seen, stream.layout.names, real, earlier)
+            if learned and departure.alerted and stream.memory:
+                extremes = stream.memory.between(departure.stretch.start, departure.until)
+                stream.memory.make_habit(s.at_level(extremes), seen, learner.step)
         if not real and learner.has_lasted(seen, settings):
             for incident in stream.novelties():
                 window = gather(list(learner.segments.values()), stream.layout.names)

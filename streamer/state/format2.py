@@ -114,6 +114,7 @@ class DepartureV2(_Stored, frozen=True):
     peak: float
     seconds: float
     alerted: bool
+    records: int
 
 
 class RequestV2(_Stored, frozen=True):

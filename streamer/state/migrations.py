@@ -106,8 +106,9 @@ class _StreamOfFormat1:
         if old := progress.departure:
             stretch, alerted = self._stretch(old.period), watch.incident is not None
             peak = watch.tracker.peak if alerted else 10**old.severity
+            records = old.until + 1 - stretch.start
             departure = v2.DepartureV2(
-                stretch, old.until, old.severity, old.runs, peak, 0.0, alerted
+                stretch, old.until, old.severity, old.runs, peak, 0.0, alerted, records
             )
         return v2.LearnerV2(
             model=False,

@@ -50,6 +50,8 @@ OTHER_DEPARTURE = 4.0
 ADOPT_AFTER, LEAST_ADOPTED = DAY / 2, 16
 """A slow stream adopts a departure after this long and this many records; up to three times as
 late if it is far out, and so more likely a fault."""
+INTERMITTENT = 4
+"""A departure that comes and goes takes up to this many times as many records to be adopted."""
 HABIT = HOUR / 2
 """A departure that lasts this long without an incident is a way of running, and is learned."""
 MODE_HABIT, MOVED = 2 * HOUR, 2.0
@@ -67,7 +69,7 @@ CYCLE_ERROR = 1.1
 varies within a day. Noise gives 1.4, and a random walk more."""
 WEEKLY_GAIN = 0.8
 """A feature follows the week if the week before is this much nearer than the day before."""
-JOB_MARGIN = 4.0
+JOB_MARGIN = 3.0
 """A job may score this many times what it did last time."""
 LONGEST_JOB = 6 * HOUR
 """What lasts longer is a change of state, and does not excuse the same hours of later days."""
@@ -87,7 +89,7 @@ FAR_OUT = 1.5
 SETTLED_MODE = 0.03
 """Jumps count once the slow average is this near the mode, as a share of the trend's reach."""
 AFTERMATH = 64
-"""Records after an incident in which a jump opens none: the slow average is still returning."""
+"""Records after an incident in which no average opens one: the slow one is still returning."""
 MARGIN_FOR_FEATURES = 0.38
 """Added to a margin for each e-fold of features, as each is a further chance to pass a limit."""
 MARGIN_FOR_YOUTH, YOUNGEST = 0.45, 6 * HOUR
@@ -109,7 +111,7 @@ PEER_CAUTION = 1.5
 
 CALM_RECORDS, MOST_CALM_RECORDS = 48, 1024
 """Ordinary records that end an incident: a quarter of its length, within these bounds..."""
-CALM, LEAST_CALM_RECORDS = HOUR, 3
+CALM, LEAST_CALM_RECORDS = 0.75 * HOUR, 3
 """...or, on a slow stream, this long and at least this many."""
 FLAP_RECORDS = 4096
 """Each earlier incident within this many records doubles those records, so that none flaps."""

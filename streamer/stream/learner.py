@@ -107,6 +107,8 @@ class Departure(msgspec.Struct):
     seconds: float = 0.0
     """The time that its elevated rows stand for."""
     alerted: bool = False
+    records: int = 0
+    """Those in its held-back blocks: fewer than it spans, if it comes and goes."""
 
 
 class Request(msgspec.Struct):
@@ -214,12 +216,14 @@ class Learner(msgspec.Struct, kw_only=True):
             seconds = np.count_nonzero(elevated & departing) * spacing * self.step
             held = np.nan_to_num(scores[departing])
             self._depart(rows[departing], held, names, seconds, bool(alerted.any()), all(hot[2:]))
+            assert self.departure
+            self.departure.records += round(np.count_nonzero(departing) * spacing)
 
-    def end_departure(self, seen: int, names: Names, real: bool, earlier: Iterable[Sample]) -> None:
+    def end_departure(self, seen: int, names: Names, real: bool, earlier: Iterable[Sample]) -> bool:
         """With no incident open: drop a departure that is over, or learn it as a way of running.
 
         It is one if it raised no incident; or if it lasted, moved most features, and is like one of
-        the `earlier` incidents, as a machine's seldom used speed is.
+        the `earlier` incidents, as a machine's seldom used speed is. True if it is learned.
         """
         if departure := self.departure:
             calm = seen - c.BLOCK - 1 - departure.until
@@ -229,8 +233,10 @@ class Learner(msgspec.Struct, kw_only=True):
                 habit = self.resembles(earlier, broadly=True)
             if habit and not real and (over or departure.seconds >= c.ADOPT_AFTER / 2):
                 self._learn_habit(departure, names)
-            elif over:
+                return True
+            if over:
                 self.departure = None
+        return False
 
     def has_lasted(self, seen: int, settings: WindowSettings) -> bool:
         """Whether a departure has gone on for so long that it is the new normal."""
@@ -242,6 +248,8 @@ class Learner(msgspec.Struct, kw_only=True):
             return records >= settings.adapt_after
         if self.age - stretch.began >= c.ADOPT_AFTER * caution and records >= c.LEAST_ADOPTED:
             return True
+        # Separate faults that keep one incident open are slow to add up to a new normal.
+        records = max(self.departure.records, records // c.INTERMITTENT)
         return records >= c.SEGMENT_RECORDS * caution and self._is_full(stretch, seen, settings)
 
     def resembles(self, faults: Iterable[Sample], broadly: bool = False) -> bool:

@@ -30,7 +30,7 @@ BEYOND_MODEL = [CALENDAR, REPEATS]
 
 _TOWARDS_CENTRE = np.array([-1.0, 1.0])[:, None, None]
 """The sign of a limit's centre in the height of a signal, and in that of its negative."""
-_JUMPS, _STATES = [JUMP, CALENDAR_JUMP], [LEVEL, MEAN, CALENDAR, RESIDUAL, REPEATS]
+_AVERAGES, _STATES = [MEAN, JUMP, CALENDAR_JUMP], [LEVEL, CALENDAR, RESIDUAL, REPEATS]
 
 _NEVER = 1e6
 # A limit lies a margin above the second highest block, so that a fault does not raise it for its
@@ -97,6 +97,13 @@ def lasting(extremes: Records) -> Records:
     return kept
 
 
+def at_level(extremes: Records) -> Records:
+    """The lasting signals of a stream that stays at these extremes until its average is there."""
+    kept = lasting(extremes)
+    kept["signals"][:, :, MEAN] = kept["signals"][:, :, LEVEL]
+    return kept
+
+
 def unclipped(extremes: Records, limits: Records) -> Records:
     """(1,) with the averages that a feature which passed its limit would have had without one."""
     extremes = extremes.copy()
@@ -134,11 +141,12 @@ def excess(limits: Records, signals: Floats) -> Floats:
 
 
 def evidence(limits: Records, excesses: Floats, scores: Floats) -> tuple[Floats, Floats, Floats]:
-    """(t,) each: above 1, a record has jumped; is out of bounds; keeps an open incident open."""
+    """(t,) each: above 1, an average is out of bounds; the record is; an incident stays open."""
     of_score, by_signal = scores * limits["score_scale"], excesses.max(axis=2)
     beyond = np.maximum(of_score, by_signal[:, _STATES].max(axis=1))
     near = np.maximum(np.minimum(of_score, scores * c.HOLD), by_signal[:, CALENDAR])
-    return by_signal[:, _JUMPS].max(axis=1), beyond, np.maximum(beyond, near / c.HOLD)
+    holds = np.max([beyond, by_signal[:, MEAN], near / c.HOLD], axis=0)
+    return by_signal[:, _AVERAGES].max(axis=1), beyond, holds
 
 
 class Memory(msgspec.Struct):
