@@ -11,7 +11,7 @@ from streamer.model.arrays import Floats
 
 _SOFTNESS = 4.0
 """Of the softplus. At 4, a typical row scores 0.17, and scores above 1 are as good as unchanged."""
-_ALIKE = 0.25
+_ALIKE = 0.5
 """Raw scores this close are taken for the same row."""
 
 

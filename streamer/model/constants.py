@@ -40,6 +40,8 @@ DIRT_SHARE = 0.1
 """Suspect rows beyond this share of the warm-up are a way of running, and not dirt."""
 DIRT_APART = 2.0
 """Dirt lies this many times as far out as any other row. What is nearer is the feature's tail."""
+SENTINEL = 100.0
+"""In a mostly constant feature, dirt lies this many times its value away, as -999 does from 1."""
 DIRT_EPISODES = 2
 """Suspect rows that come in more separate runs than this are habitual bursts, and stay."""
 
@@ -112,7 +114,7 @@ class Recipe:
     members: int = 10
     draw: int = 128
     """Rows in one member's draw."""
-    pool: int = 128
+    pool: int = 256
     """Rows that all members draw from."""
     nu: float = 0.2
     sharpness: float = 4.0

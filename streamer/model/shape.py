@@ -17,6 +17,7 @@ from streamer.model.constants import (
     MOST_MODES,
     RAMP_NOISE,
     RIDGE,
+    SENTINEL,
     WANDERING,
 )
 from streamer.model.scaling import Scaling
@@ -84,7 +85,10 @@ def find_dirt(values: Floats, width: float) -> Mask:
     scaled = scaling.apply(values)
     dirt = np.zeros(len(values), bool)
     bulk = np.quantile(np.abs(scaled), 1 - DIRT_SHARE, axis=0)
-    for column in np.flatnonzero(np.abs(scaled).max(axis=0) > 3 * bulk).tolist():
+    # In a mostly constant feature every other value stands out, so only a sentinel's size counts.
+    least = np.where(bulk > 0, 0, SENTINEL * np.maximum(np.abs(scaling.centre), 1))
+    far = (np.abs(scaled).max(axis=0) > 3 * bulk) & (np.ptp(values, axis=0) > least)
+    for column in np.flatnonzero(far).tolist():
         rows = scaled[:, column, None]
         criterion = rcc.Criterion(rows, rows[:0], RIDGE, width=width)
         point, _ = rcc.solve(criterion, np.array([[bulk[column] ** 2 / 2 + RIDGE]]))

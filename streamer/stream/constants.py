@@ -50,6 +50,8 @@ OTHER_DEPARTURE = 4.0
 ADOPT_AFTER, LEAST_ADOPTED = DAY / 2, 16
 """A slow stream adopts a departure after this long and this many records; up to three times as
 late if it is far out, and so more likely a fault."""
+MILD_SCORE = 1.3
+"""An adopted departure keeps its rows up to this score, or twice their median: not its faults."""
 INTERMITTENT = 4
 """A departure that comes and goes takes up to this many times as many records to be adopted."""
 HABIT = HOUR / 2
@@ -96,7 +98,7 @@ MARGIN_FOR_YOUTH, YOUNGEST = 0.45, 6 * HOUR
 """The same for each e-fold by which a stream is younger than a week, down to this age."""
 MARGIN_FOR_FEW, ENOUGH_RECORDS = 0.25, 1024
 """Or, if that is more, this for each e-fold by which it has had fewer records than these."""
-MARGIN_WITHOUT_TIMES = 0.25
+MARGIN_WITHOUT_TIMES = 0.7
 """For a stream whose age is unknown, and whose days no calendar explains."""
 YOUTH_FOR_SCORES = 0.28
 """The share of the margin for youth that the score gets: its calibration has one of its own."""

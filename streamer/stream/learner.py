@@ -391,7 +391,7 @@ class Learner(msgspec.Struct, kw_only=True):
             return None
         model, kept = self.model, departure.stretch.rows
         scores = score_sample(model, kept.rows(model.columns))
-        rows = kept.rows(names)[scores <= 2 * max(float(np.quantile(scores, 0.75)), 1)]
+        rows = kept.rows(names)[scores <= max(2 * float(np.median(scores)), c.MILD_SCORE)]
         index = index_of(names, model.columns)
         phi, level = select(model.phi, index, 0), medians(rows.values)
         follows = phi * TREND_WEIGHT / (1 - (1 - TREND_WEIGHT) * phi)

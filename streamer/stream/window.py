@@ -47,11 +47,12 @@ class Sample(msgspec.Struct, frozen=True, eq=False):
         # A round centre, mostly 0, so that equal values are rounded alike in every sample.
         size = _typical(rows.values - middle, np.abs(middle) + 1)
         grid = 16.0 ** np.ceil(np.log2(size) / 4 + 2.5).clip(-200, 200)
-        centre, unit = np.round(middle / grid) * grid, _typical(lags, 1.0)
-        lags = lags.clip(-_LARGEST_HALF * unit, _LARGEST_HALF * unit) / unit
+        centre = np.round(middle / grid) * grid
+        # From the largest lag, as a mostly constant feature's typical one has decayed to nothing.
+        unit = np.fmax.reduce(np.abs(lags), axis=0, initial=1e-300) / _LARGEST_HALF
         places = np.array([rows.positions, rows.times.astype(np.float64).view(np.int64)])
         places[:, 1:] = places[:, 1:] - places[:, :-1]
-        arrays = (centre, unit), rows.values - centre, lags, places
+        arrays = (centre, unit), rows.values - centre, lags / unit, places
         data = b"".join(map(np.ndarray.tobytes, map(np.asarray, arrays, _ELEMENTS)))
         return cls(tuple(names), len(rows), False, data)
 

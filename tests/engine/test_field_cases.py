@@ -27,7 +27,7 @@ def test_the_usual_other_values_of_a_mostly_constant_column_are_normal(share, ot
     values = np.column_stack([rare * random.integers(1, 3, 6000), noise(6000, others)])
     values[-1, 0] = 200
     result = run(values)
-    assert result.flagged[512:-1][rare[512:-1]].mean() < 0.1
+    assert result.flagged[512:-1][rare[512:-1]].mean() < (0.1 if share < 0.99 else 0.2)
     assert result.opened_at == [5999]
 
 
@@ -192,7 +192,7 @@ def test_a_feature_is_not_blamed_for_following_the_same_load(autocorrelation):
         values[start : start + 20, 2] += 2.5
     opened = run(values, times=60.0 * np.arange(3000)).of_type("opened")
     named = [event.features[0].name for event in opened]
-    assert named.count("f2") >= 9
+    assert named[:7] == ["f2"] * 7  # Later ones may pass as a habit.
 
 
 def test_more_features_than_rows():

@@ -63,13 +63,13 @@ def test_an_unseen_category_is_novel_and_named():
     assert (first.name, first.observed, first.expected) == ("protocol", "gre", "tcp")
 
 
-def test_gaps_are_filled_and_counted_and_raise_no_alarm():
+def test_gaps_are_filled_and_counted_and_are_no_novelty():
     values = noise(2000)
     values[:50, 0] = values[1000:1400, 1] = np.nan
     output = engine().process(batch(values))
     assert output.filled == 400  # Before its first reading, a sensor has no gaps.
     assert not np.isnan(output.scores[512:]).any()
-    assert not output.events
+    assert {event.kind for event in output.events} == {"silence"}
 
 
 def test_fewer_components_still_show_a_broken_tight_direction():

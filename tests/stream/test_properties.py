@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamer.model import Column, Rows
+from streamer.model.arrays import moving_average
 from streamer.records import Feature
 from streamer.stream import signals
 from streamer.stream.calendar import local_seconds
@@ -77,3 +78,10 @@ def test_local_time_skips_the_hour_that_the_zone_skips():
     change = 1_774_746_000.0  # 29 March 2026, 01:00 UTC
     before, after = local_seconds(np.array([change - 1, change]), "Europe/Berlin")
     assert (before % 86400, after % 86400) == (2 * 3600 - 1, 3 * 3600)
+
+
+def test_a_sample_keeps_the_trend_of_a_mostly_constant_feature():
+    values = (np.arange(256.0) % 200 == 20)[:, None] * 1.0
+    trend = moving_average(values[None], np.zeros((1, 1)), 0.2)[0, :-1]
+    kept = Sample.of(Rows(values, trend, np.arange(256), np.zeros(256)), "a").rows(("a",))
+    assert np.allclose(kept.trend, trend, atol=1e-3)
