@@ -15,6 +15,7 @@ FORMATS = {
     "anomalous rows flagged": ".0%",
     "events caught": ".0%",
     "events with an incident": ".0%",
+    "normal rows inside incidents": ".0%",
     "false incidents per 10,000 rows": ".1f",
     "median delay, rows": ".0f",
 }
@@ -40,6 +41,7 @@ def of_file(stream: Series, run: Run) -> list[float]:
         flagged[labels].mean(),
         len(delays) / len(events),
         np.mean([firing[start:end].any() for start, end in events]),
+        firing[~labels].mean(),
         sum(not is_real(stream, i.opened) for i in run.incidents) * 10_000 / len(labels),
         np.median(delays) if delays else np.nan,
     ]

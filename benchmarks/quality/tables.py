@@ -205,21 +205,19 @@ def feedback(bench):
 
 
 def ablation(bench):
-    """The plant is that of the first two seeds, at the middle rate."""
+    """The plant is that of the first seed at the middle rate, and the long streams are NAB's."""
     short = ["AUROC", "AP", "events with an incident", "false incidents per 10,000 rows"]
-    yield ["", "faults found", "false incidents", "NAB", "event F1", "firing", *short]
+    yield ["", "faults found", "false incidents", "NAB", *short]
     minutes = float(np.median(bench.minutes))
+    nab = [one for one in bench.long if one.family == "nab"]
     for name, recipe in ({"the defaults": None} | ABLATIONS).items():
-        cases = [(seed, minutes, bench.plant_days, recipe) for seed in bench.seeds[:2]]
-        outcomes = bench.each(_plant_outcome, cases)
-        long_runs = bench.runs(bench.long, recipe) if recipe else bench.long_runs
-        short_runs = bench.runs(bench.short, recipe) if recipe else bench.short_runs
-        means = formatted(by_family(bench.short, short_runs)["mean"])
+        outcome = _plant_outcome(bench.seeds[0], minutes, bench.plant_days, recipe)
+        means = formatted(by_family(bench.short, bench.runs(bench.short, recipe))["mean"])
         yield [
             name,
-            f"{sum(o.found for o in outcomes)} of {sum(len(o.delays) for o in outcomes)}",
-            str(sum(len(outcome.false) for outcome in outcomes)),
-            *_long_cells(bench.long, long_runs)[:3],
+            f"{outcome.found} of {len(outcome.delays)}",
+            str(len(outcome.false)),
+            f"{long.nab(nab, bench.runs(nab, recipe)):.1f}",
             *(means[list(FORMATS).index(column)] for column in short),
         ]
 
