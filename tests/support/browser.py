@@ -23,18 +23,33 @@ def chromium():
 @contextmanager
 def opened(browser, report, device=DESKTOP):
     """The report once it is drawn. It must log nothing, and ask for no other file."""
-    page = browser.new_page(timezone_id="America/New_York", **device)
-    address, said, asked = report.resolve().as_uri(), [], set()
-    page.set_default_timeout(60_000)
-    page.on("console", lambda message: said.append(message.text))
-    page.on("pageerror", said.append)
-    page.on("request", lambda request: asked.add(request.url.partition("#")[0]))
+    page, address = _tab(browser, device), report.resolve().as_uri()
+    said, asked = [], set()
+    listeners = {
+        "console": lambda message: said.append(message.text),
+        "pageerror": lambda error: said.append(error),
+        "request": lambda request: asked.add(request.url.partition("#")[0]),
+    }
+    for event, listener in listeners.items():
+        page.on(event, listener)
     try:
         page.goto(address)
         yield drawn(page)
     finally:
-        page.close()
+        for event, listener in listeners.items():
+            page.remove_listener(event, listener)
+        page.goto("about:blank")
     assert (said, asked) == ([], {address})
+
+
+def _tab(browser, device):
+    """One for each device, since a new window takes Chromium longer than a report does."""
+    for context in browser.contexts:
+        if context.pages[0].viewport_size == device["viewport"]:
+            return context.pages[0]
+    page = browser.new_page(timezone_id="America/New_York", **device)
+    page.set_default_timeout(60_000)
+    return page
 
 
 def drawn(page):

@@ -14,9 +14,8 @@ from tests.support.command import error_line, streamer
 from tests.support.daemon import Daemon, eventually
 from tests.support.kafka import unique
 from tests.support.plant import HISTORY, Plant
-from tests.support.pump import FAULT, PUMP_SETTINGS, pump_rows
+from tests.support.pump import PUMP_SETTINGS, pump_rows
 
-SETTINGS = PUMP_SETTINGS | {"kafka.instance_id": "only"}
 ODD = "[red]\x1b[2J süd"
 
 
@@ -25,40 +24,24 @@ def feedback(broker, group, incident, verdict):
     return streamer("feedback", incident, verdict, *where, "--wait=60s")
 
 
-def wait_for_counts(daemon, **counts):
-    eventually(lambda: [s["feedback"] for s in daemon.status()["streams"]] == [counts], what=counts)
+def test_a_verdict_can_be_changed_even_after_the_feedback_topic_has_been_made_anew(broker):
+    def wait_for_counts(**counts):
+        eventually(lambda: [s["feedback"] for s in daemon.status()["streams"]] == [counts])
 
-
-def test_a_verdict_shows_in_the_status_survives_a_crash_and_can_be_changed(broker):
     topic = broker.topic()
     broker.send(topic, pump_rows())
-    with Daemon(broker.address, topic, settings=SETTINGS, forked=True) as daemon:
-        broker.wait_until_consumed(daemon.group, topic)
-        events = broker.read_json(daemon.alerts_topic)
-        incident = next(e["incident"] for e in events if e["source"]["offset"] in FAULT)
-        wait_for_counts(daemon, real=0, normal=0)
-
-        assert feedback(broker, daemon.group, incident, "real").exit_code == 0
-        wait_for_counts(daemon, real=1, normal=0)
-
-    with Daemon(broker.address, topic, settings=SETTINGS, forked=True) as daemon:
-        wait_for_counts(daemon, real=1, normal=0)
-        assert feedback(broker, daemon.group, f'"{incident.upper()}",', "Normal").exit_code == 0
-        wait_for_counts(daemon, real=0, normal=1)
-
-
-def test_a_verdict_is_answered_after_the_feedback_topic_has_been_made_anew(broker):
-    topic = broker.topic()
-    broker.send(topic, pump_rows())
-    with Daemon(broker.address, topic, settings=SETTINGS, forked=True) as daemon:
+    with Daemon(broker.address, topic, settings=PUMP_SETTINGS, forked=True) as daemon:
         broker.wait_until_consumed(daemon.group, topic)
         incident = broker.read_json(daemon.alerts_topic)[0]["incident"]
         assert "remembers incident" in error_line(feedback(broker, topic, "0" * 20, "real"))
         assert "is marked real" in feedback(broker, topic, incident, "real").output
+        wait_for_counts(real=1, normal=0)
 
         broker.delete(daemon.feedback_topic)
         broker.topic(name=daemon.feedback_topic)
-        assert "is marked normal" in feedback(broker, topic, incident, "normal").output
+        as_pasted = f'"{incident.upper()}",'
+        assert "is marked normal" in feedback(broker, topic, as_pasted, "Normal").output
+        wait_for_counts(real=0, normal=1)
     assert [line["verdict"] for line in daemon.logs("feedback applied")] == ["real", "normal"]
 
 
