@@ -12,6 +12,9 @@ from kafka.net.transport import KafkaSSLTransport, KafkaTCPTransport
 from streamer.kafka import batches
 from streamer.kafka.client import Place
 
+_READ_BYTES = 256 << 10
+"""The most that one call takes from a socket."""
+
 
 def client_that_creates_no_topics(**config: Any) -> Any:
     """The library drops `allow_auto_create_topics` on the way to its metadata requests."""
@@ -20,12 +23,25 @@ def client_that_creates_no_topics(**config: Any) -> Any:
     return client
 
 
+class _InLargeReads:
+    """Stands in for a transport, which reads 4 KB at a time and gives up the GIL for each."""
+
+    def __init__(self, transport: Any) -> None:
+        self._sock, self._transport = self, transport
+
+    def recv(self, _: int) -> Any:
+        return self._transport._sock.recv(_READ_BYTES)
+
+    def __str__(self) -> str:
+        return str(self._transport)
+
+
 def _keeping_last_answer(receive: Callable[[Any], Any]) -> Callable[[Any], Any]:
     """The library drops an answer that arrives together with the end of the connection, as the
     refusal of a password does. The next read finds the end again."""
 
     def receive_all(transport: Any) -> tuple[bytes, Exception | None]:
-        data, error = receive(transport)
+        data, error = receive(_InLargeReads(transport))
         return data, None if data else error
 
     return receive_all

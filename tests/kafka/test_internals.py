@@ -53,6 +53,13 @@ def test_an_answer_just_before_the_end_of_a_connection_is_kept(kind):
         assert isinstance(kind._sock_recv(transport)[1], errors.KafkaConnectionError)
 
 
+def test_a_socket_is_read_in_large_pieces():
+    sizes = []
+    sock = SimpleNamespace(recv=lambda size: sizes.append(size) or b"")
+    KafkaTCPTransport._sock_recv(SimpleNamespace(_sock=sock))
+    assert sizes == [256 << 10]
+
+
 def test_the_advertised_brokers_are_known(broker):
     with KafkaAdminClient(bootstrap_servers=broker.address) as admin:
         assert internals.advertised_brokers(admin) == [broker.address]
