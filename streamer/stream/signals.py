@@ -227,7 +227,7 @@ class Memory(msgspec.Struct):
         margin = youth + c.MARGIN_FOR_FEATURES * math.log(max(np.isfinite(spreads).sum(), 1))
         margin += 0 if step > 0 else c.MARGIN_WITHOUT_TIMES
         tops = _tops(self.blocks["signals"])
-        np.maximum(tops[:2], np.nan_to_num(self.approved["signals"], nan=-np.inf), out=tops[:2])
+        np.copyto(tops[:2], self.approved["signals"], where=self.approved["signals"] > tops[:2])
         centre = (tops[2, 0] - tops[2, 1]) / 2
         centre[JUMP:] = 0
         heights = (tops - np.array([centre, -centre]))[:2, :, :REPEATS]
@@ -248,7 +248,7 @@ class Memory(msgspec.Struct):
         scale[0, REPEATS] = (repeats <= c.MOST_USUAL_REPEATS) / (4 * repeats + c.STUCK_RECORDS)
         least_gap = max(c.SILENT_RECORDS, c.LEAST_SILENCE / step if step > 0 else 0)
         scale[0, ABSENT] = 1 / np.maximum(3 * absent, least_gap)
-        scale[np.isnan(scale)], limits["centre"] = 0, np.nan_to_num(centre)
+        scale[np.isnan(scale)], limits["centre"] = 0, np.where(np.isnan(centre), 0, centre)
         of_score = (_tops(self.blocks["score"]) * (1 + _SCORE_MARGINS)).min()
         of_score = np.fmax(of_score, _LEAST_SCORE_LIMIT) * (1 + c.YOUTH_FOR_SCORES * youth)
         limits["score_scale"] = 1 / of_score
