@@ -24,7 +24,7 @@ _INPUT = "input/"
 _DECODER = _INPUT + "decoder"
 
 
-class Scored(NamedTuple):
+class Processed(NamedTuple):
     """A batch as the engine got it, and what the engine made of it."""
 
     batch: Batch
@@ -42,7 +42,7 @@ class Result:
     """Records that the stage dropped because their vector had already been scored."""
     notices: list[Notice]
     """The decoder's and the stage's."""
-    scored: list[Scored] = field(default_factory=list)
+    scored: list[Processed] = field(default_factory=list)
 
 
 class Pipeline:
@@ -111,7 +111,7 @@ class Pipeline:
                 self.engine.push(batch)
             if (output := self.engine.advance()) is None:
                 return None
-            self._result.scored.append(Scored(batch, output, labels))
+            self._result.scored.append(Processed(batch, output, labels))
             self._waiting.popleft()
         result, self._result = self._result, None
         return result

@@ -8,14 +8,14 @@ same path.
 
 from streamer.decode.decoder import Decoder
 from streamer.decode.files.priors import load_priors
-from streamer.decode.files.read import Chunk, file_messages, read_file, read_files
+from streamer.decode.files.read import FileChunk, file_messages, read_file, read_files
 from streamer.decode.results import REASONS, Decoded, Notice, Rejected, Unavailable
 
 __all__ = [
     "REASONS",
-    "Chunk",
     "Decoded",
     "Decoder",
+    "FileChunk",
     "Notice",
     "Rejected",
     "Unavailable",

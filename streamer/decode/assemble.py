@@ -12,7 +12,7 @@ from streamer.decode import limits, routing, times
 from streamer.decode.columns import Columns, Wanted, own_records
 from streamer.decode.names import listing
 from streamer.decode.results import Decoded, Rejected, TextColumn, Unusable
-from streamer.decode.sources import Rows, ValueSource
+from streamer.decode.sources import RecordFacts, ValueSource
 from streamer.decode.values import Cell, distinct_texts, factorize, to_label, to_text
 from streamer.records import Batch, ForwardedKey, Messages, Tallies
 from streamer.settings.input import MESSAGE_KEY, InputSettings
@@ -64,7 +64,7 @@ class Assembler:
         bad_time = ~np.isfinite(seconds) if given.staged else seconds == times.UNREADABLE
         usable = wanted & ~bad_key & ~bad_time
         offsets = messages.offsets[columns.message]
-        values = self._source.values(columns, Rows(usable, keys, texts))
+        values = self._source.values(columns, RecordFacts(usable, keys, texts))
 
         wanted &= ~(usable & (values.skipped | (values.empty & given.skip_empty)))
         keep = wanted & usable & ~values.empty

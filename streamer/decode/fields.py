@@ -34,7 +34,7 @@ from streamer.decode.results import Notice
 from streamer.decode.sources import (
     Floats,
     Mask,
-    Rows,
+    RecordFacts,
     Values,
     ValueSource,
     category_codes,
@@ -169,7 +169,7 @@ class Fields(ValueSource):
         self.crowded = False
         self._bind()
 
-    def values(self, columns: Columns, rows: Rows) -> Values:
+    def values(self, columns: Columns, rows: RecordFacts) -> Values:
         taken = [one for one in self._fields.values() if one.taken]
         waiting = [one for one in self._fields.values() if not one.taken]
         codes: dict[float, str] = {}
@@ -278,7 +278,7 @@ class Fields(ValueSource):
         self,
         waiting: list[_Field],
         columns: Columns,
-        rows: Rows,
+        rows: RecordFacts,
         matrix: Floats,
         found: _Findings,
     ) -> dict[str, Floats]:
@@ -340,7 +340,7 @@ class Fields(ValueSource):
                 one.values += count
 
 
-def _screen(one: _Field, column: Floats, rows: Rows, found: _Findings) -> None:
+def _screen(one: _Field, column: Floats, rows: RecordFacts, found: _Findings) -> None:
     """Blank a feature's missing values, and the rest of its column if it fails its trial."""
     missing = is_missing(column, one.missing)
     column[missing] = np.nan

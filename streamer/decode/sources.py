@@ -31,7 +31,7 @@ Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
 
-class Rows(NamedTuple):
+class RecordFacts(NamedTuple):
     """What is known of a batch's records before their values are read."""
 
     usable: Mask
@@ -63,7 +63,7 @@ class ValueSource(ABC):
     wanted: Wanted
 
     @abstractmethod
-    def values(self, columns: Columns, rows: Rows) -> Values:
+    def values(self, columns: Columns, rows: RecordFacts) -> Values:
         """The values of the next records."""
 
     def dump(self) -> bytes:
@@ -84,7 +84,7 @@ class LogFields(ValueSource):
         self.features = tuple(map(Feature, names))
         self.wanted = Wanted(names, ())
 
-    def values(self, columns: Columns, rows: Rows) -> Values:
+    def values(self, columns: Columns, rows: RecordFacts) -> Values:
         matrix, nothing = columns.numbers, np.zeros(len(rows.usable), bool)
         matrix[np.isinf(matrix) | is_missing(matrix, self._missing)] = np.nan
         return Values(matrix, self.features or (), {}, nothing, nothing, [])
@@ -107,7 +107,7 @@ class Sensors(ValueSource):
         self.features = (Feature(value),)
         self.wanted = Wanted((), (value,))
 
-    def values(self, columns: Columns, rows: Rows) -> Values:
+    def values(self, columns: Columns, rows: RecordFacts) -> Values:
         cells, count = columns.cells[self._value], len(rows.usable)
         numbers = to_numbers(cells)
         numbers[np.isinf(numbers)] = np.nan
@@ -154,7 +154,7 @@ class Sensors(ValueSource):
         return describe(settings, sensor).kind, missing_values(settings, sensor), declared
 
     def _judge(
-        self, sensor: str, own: NDArray[np.int64], numbers: Floats, rows: Rows
+        self, sensor: str, own: NDArray[np.int64], numbers: Floats, rows: RecordFacts
     ) -> dict[str, str]:
         """Follow the sensor's trend. If it only rises, blank the rest of it and say why."""
         own = own[rows.usable[own] & ~np.isnan(numbers[own])]

@@ -8,7 +8,7 @@ import numpy as np
 
 from streamer.engine.ledger import Ledger
 from streamer.engine.output import Output, Place, Work
-from streamer.engine.policy import Mute, Policy
+from streamer.engine.policy import MutedTime, Policy
 from streamer.engine.refits import Refits
 from streamer.engine.review import Reviews
 from streamer.engine.roster import GONE, Roster, Sweep
@@ -123,7 +123,7 @@ class Engine:
         recent = [
             one for one in self._policy.mutes if not one.end + _MUTE_KEPT < self._roster.clock.now
         ]
-        self._policy.mutes = [*dict.fromkeys([*recent, Mute(pattern, start, end)])]
+        self._policy.mutes = [*dict.fromkeys([*recent, MutedTime(pattern, start, end)])]
 
     def unmute(self, pattern: str) -> bool:
         """End the mutes that were set with this pattern. False if there were none."""
@@ -131,7 +131,7 @@ class Engine:
         self._policy.mutes = [one for one in before if one.pattern != pattern]
         return len(self._policy.mutes) < len(before)
 
-    def mutes(self) -> list[Mute]:
+    def mutes(self) -> list[MutedTime]:
         return list(self._policy.mutes)
 
     def reset(self, key: str) -> list[Event] | None:

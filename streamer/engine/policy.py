@@ -24,7 +24,7 @@ class Rules(NamedTuple):
     min_deviation: dict[str, float]
 
 
-class Mute(NamedTuple):
+class MutedTime(NamedTuple):
     """Times are those of the records, in seconds since the epoch."""
 
     pattern: str
@@ -35,7 +35,7 @@ class Mute(NamedTuple):
 class Policy:
     def __init__(self, settings: DetectionSettings, timezone: str, recipe: Recipe) -> None:
         self.settings, self.timezone, self.recipe = settings, timezone, recipe
-        self.mutes: list[Mute] = []
+        self.mutes: list[MutedTime] = []
         incidents, rate = settings.incidents, settings.detector.false_alarm_rate
         self._rules = Rules(rate, incidents.min_score, incidents.drift, incidents.silence, {})
 

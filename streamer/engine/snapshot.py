@@ -16,7 +16,7 @@ from msgspec.structs import astuple, replace
 
 from streamer import events
 from streamer.engine import stack
-from streamer.engine.policy import Mute, Policy
+from streamer.engine.policy import MutedTime, Policy
 from streamer.engine.roster import PRESENCE, Clock, Roster
 from streamer.engine.table import Table
 from streamer.model import Model, Rows
@@ -104,7 +104,7 @@ class Snapshots:
             return
         unread = dict(parts)
         roster = _take(unread, "roster", v2.RosterV2)
-        self._policy.mutes = [Mute(*mute) for mute in _take(unread, "mutes", v2.MutesV2)]
+        self._policy.mutes = [MutedTime(*mute) for mute in _take(unread, "mutes", v2.MutesV2)]
         self._roster.clock = _twin(roster.clock)
         presence = _records(roster.presence, v2.PRESENCE, PRESENCE, len(roster.keys))
         for key, own in zip(roster.keys, presence, strict=True):

@@ -12,8 +12,8 @@ import urllib3
 from streamer.errors import StreamerError
 from streamer.events import Event
 from streamer.export.alerts import encode
-from streamer.export.ledger import Alert, Ledger, time_of
 from streamer.export.metrics import Metrics
+from streamer.export.outbox import Alert, Outbox, time_of
 from streamer.export.status import Statuses, open_incidents
 from streamer.settings import Settings
 
@@ -51,8 +51,8 @@ class Alertmanager:
         for instance in self._instances:
             with instance.lock:
                 for event in events:
-                    if event.id not in old or event.incident in instance.ledger:
-                        self._metrics.alerts_dropped(instance.ledger.publish([event], now))
+                    if event.id not in old or event.incident in instance.outbox:
+                        self._metrics.alerts_dropped(instance.outbox.publish([event], now))
 
     def sync(self, statuses: Statuses) -> None:
         """Call with all owned partitions, but for any that is still re-reading committed input."""
@@ -60,8 +60,8 @@ class Alertmanager:
         incidents = list(open_incidents(statuses, now, self._max_age)) if self._instances else []
         for instance in self._instances:
             with instance.lock:
-                wanted = [i for i in incidents if i.current or i.event.incident in instance.ledger]
-                instance.ledger.sync([(i.event, i.start) for i in wanted], now)
+                wanted = [i for i in incidents if i.current or i.event.incident in instance.outbox]
+                instance.outbox.sync([(i.event, i.start) for i in wanted], now)
 
     def close(self, timeout: float = 3.0) -> None:
         """Try once more to send what is due. Open incidents stay firing for the next owner."""
@@ -92,7 +92,7 @@ class _Instance(threading.Thread):
         super().__init__(name="alertmanager", daemon=True)
         self._settings, own = settings, settings.alertmanager
         self._metrics = metrics
-        self.ledger = Ledger(own.resend_interval, own.min_firing)
+        self.outbox = Outbox(own.resend_interval, own.min_firing)
         self.lock = threading.Lock()
         self.closing = threading.Event()
 
@@ -131,12 +131,12 @@ class _Instance(threading.Thread):
     def _send_due(self) -> None:
         now = time.time()
         with self.lock:
-            alerts = self.ledger.due(now)
+            alerts = self.outbox.due(now)
         for start in range(0, len(alerts), _ALERTS_PER_REQUEST):
             some = alerts[start : start + _ALERTS_PER_REQUEST]
             self._post(some)
             with self.lock:
-                self.ledger.sent(some, now)
+                self.outbox.sent(some, now)
 
     def _post(self, alerts: Sequence[Alert]) -> None:
         response = self._http.request(

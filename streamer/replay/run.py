@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from streamer.decode import load_priors, read_files
 from streamer.events import FileSource
-from streamer.pipeline import Pipeline, Result, Scored
+from streamer.pipeline import Pipeline, Processed, Result
 from streamer.replay.inputs import Inputs
 from streamer.replay.outputs import print_events, progress_bar, spool_beside, writing
 from streamer.replay.quality import Quality
@@ -104,7 +104,7 @@ class _Scorer:
         self.settled_rows = self.rows
         yield self._pipeline.finish()
 
-    def step(self, scored: Scored) -> Step:
+    def step(self, scored: Processed) -> Step:
         """Take each scored batch, in order."""
         first, self._position = self._position, self._position + len(scored.batch)
         return Step(scored.batch, scored.output, scored.labels, first)

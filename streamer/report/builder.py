@@ -14,7 +14,7 @@ import numpy as np
 from streamer import wording
 from streamer.events import Event, FileSource, Kind
 from streamer.logs import printable
-from streamer.report.incidents import Incident, IncidentLog, Step, row_of
+from streamer.report.incidents import IncidentLog, ListedIncident, Step, row_of
 from streamer.report.recording import Recording
 from streamer.report.thresholds import Thresholds
 from streamer.report.trace import Trace
@@ -119,7 +119,7 @@ class Report:
         _write_page(file, data)
 
     def _count(
-        self, streams: Iterable[str], incidents: Sequence[Incident]
+        self, streams: Iterable[str], incidents: Sequence[ListedIncident]
     ) -> tuple[Counter[str], list[list[int]]]:
         """Each stream's records, and how many of them came before each incident's two ends."""
         sizes = Counter(dict.fromkeys([*streams, *(one.stream for one in incidents)], 0))
@@ -132,7 +132,7 @@ class Report:
                 span += np.searchsorted(block.indexes(one.stream), ends)
         return sizes, spans.tolist()
 
-    def _closeup(self, incident: Incident, span: Sequence[int], size: int) -> Trace:
+    def _closeup(self, incident: ListedIncident, span: Sequence[int], size: int) -> Trace:
         first, last = span[0], span[1] if incident.last.type == "resolved" else size
         margin = max(last - first, _MARGIN)
         # A drift shows only against the stream's distant past.
@@ -140,11 +140,11 @@ class Report:
         stop = min(size, last + margin // 2)
         return Trace(incident.stream, start, stop, CLOSEUP_POINTS, self._plotted(incident))
 
-    def _plotted(self, incident: Incident) -> list[str]:
+    def _plotted(self, incident: ListedIncident) -> list[str]:
         names = [part.name for part in incident.explained.features if part.name in self._plottable]
         return names[:PLOTTED_FEATURES]
 
-    def _described(self, incident: Incident, stream: int, trace: Trace) -> dict[str, Any]:
+    def _described(self, incident: ListedIncident, stream: int, trace: Trace) -> dict[str, Any]:
         ends, plotted = (incident.opened, incident.last), self._plotted(incident)
         explained = incident.explained
         return {

@@ -73,7 +73,7 @@ class Step:
 
 
 @dataclass(slots=True)
-class Incident:
+class ListedIncident:
     number: int
     stream: str
     opened: Event
@@ -94,7 +94,7 @@ class Incident:
 
 
 @dataclass(slots=True)
-class Stretch:
+class LabelledRun:
     """Labelled records of one stream, with no other between them."""
 
     stream: str
@@ -114,9 +114,11 @@ class IncidentLog:
         self.by_stream: defaultdict[str, Counter[Kind]] = defaultdict(Counter)
         self.labelled = 0
         """Novelties with a labelled record."""
-        self.open: dict[str, Incident] = {}
+        self.open: dict[str, ListedIncident] = {}
         self.stretches = Stretches()
-        self._highest: defaultdict[Kind, list[tuple[float, int, Incident]]] = defaultdict(list)
+        self._highest: defaultdict[Kind, list[tuple[float, int, ListedIncident]]] = defaultdict(
+            list
+        )
 
     def add(self, step: Step) -> None:
         active = list(self.open.values())
@@ -138,7 +140,7 @@ class IncidentLog:
         if step.labels is not None:
             self.stretches.add(step, step.labels == 1, covered)
 
-    def highest(self) -> list[Incident]:
+    def highest(self) -> list[ListedIncident]:
         """Up to KEPT incidents of each kind, open ones among them, in the order of opening."""
         kept = []
         for kind in self.counts:
@@ -146,10 +148,12 @@ class IncidentLog:
             kept += heapq.nlargest(KEPT, chain(self._highest[kind], still_open))
         return sorted((incident for *_, incident in kept), key=lambda one: one.number)
 
-    def _open(self, event: Event, position: int) -> Incident:
+    def _open(self, event: Event, position: int) -> ListedIncident:
         self.counts[event.kind] += 1
         self.by_stream[event.key][event.kind] += 1
-        incident = Incident(self.counts.total(), event.key, event, event, event, position, position)
+        incident = ListedIncident(
+            self.counts.total(), event.key, event, event, event, position, position
+        )
         self.open[event.incident] = incident
         return incident
 
@@ -169,7 +173,7 @@ class IncidentLog:
         ):
             incident.explained, incident.explained_score = event, score
 
-    def _credit(self, incident: Incident, step: Step, anomalous: Indexes) -> None:
+    def _credit(self, incident: ListedIncident, step: Step, anomalous: Indexes) -> None:
         """Note a novelty's labels, and its records since its last event: a file may end in it."""
         if not incident.labelled and step.labels is not None and 1 in step.labels[anomalous]:
             incident.labelled = True
@@ -179,7 +183,7 @@ class IncidentLog:
         incident.records += len(since)
 
 
-def _ranked(incident: Incident) -> tuple[float, int, Incident]:
+def _ranked(incident: ListedIncident) -> tuple[float, int, ListedIncident]:
     return incident.peak, -incident.number, incident
 
 
@@ -188,8 +192,8 @@ class Stretches:
 
     def __init__(self) -> None:
         self.count = self.found = 0
-        self._open: dict[str, Stretch] = {}
-        self._longest: list[tuple[int, int, Stretch]] = []
+        self._open: dict[str, LabelledRun] = {}
+        self._longest: list[tuple[int, int, LabelledRun]] = []
 
     def add(self, step: Step, labelled: NDArray[np.bool_], covered: NDArray[np.bool_]) -> None:
         """`covered` marks the records at which their stream was in an incident."""
@@ -204,7 +208,7 @@ class Stretches:
                 ends = own[[start, stop - 1]]
                 rows, times = batch.offsets[ends].tolist(), batch.times[ends].tolist()
                 self.count += stream not in self._open
-                stretch = self._open.setdefault(stream, Stretch(stream, rows, times))
+                stretch = self._open.setdefault(stream, LabelledRun(stream, rows, times))
                 stretch.rows[1], stretch.times[1] = rows[1], times[1]
                 stretch.records += stop - start
                 if not stretch.found and covered[own[start:stop]].any():
@@ -213,7 +217,7 @@ class Stretches:
                 if stop < len(own):
                     self._close(stream)
 
-    def longest(self) -> list[Stretch]:
+    def longest(self) -> list[LabelledRun]:
         """Up to KEPT_STRETCHES, and those that reach the end of the file."""
         return [*(stretch for *_, stretch in self._longest), *self._open.values()]
 

@@ -54,7 +54,7 @@ _LATE = -1
 """In place of a slot."""
 
 
-class Column(NamedTuple):
+class FilteredTotal(NamedTuple):
     """A total, and the measure whose filter its records must pass."""
 
     name: str
@@ -76,9 +76,13 @@ class Gather(Stage):
         if not measures:
             raise StreamerError("input.features and --ignore leave none of input.gather.features")
         self._features = tuple(describe(settings, name) for name in measures)
-        self._columns = [Column(name, _feature(name, one), one) for name, one in measures.items()]
+        self._columns = [
+            FilteredTotal(name, _feature(name, one), one) for name, one in measures.items()
+        ]
         """The features', and then those that only give context."""
-        self._columns += [Column(name, Context(name, name)) for name in settings.input.context]
+        self._columns += [
+            FilteredTotal(name, Context(name, name)) for name in settings.input.context
+        ]
         self._columns += [column for pair in measures.items() for column in _context(*pair)]
         self._labels: Highest | None = None
         self._spans: dict[int, dict[str, int]] = {}
@@ -314,13 +318,15 @@ def _feature(name: str, measure: MeasureSettings) -> Total:
     return Sum(measure.sum, measure.times)
 
 
-def _context(name: str, measure: MeasureSettings) -> Iterator[Column]:
+def _context(name: str, measure: MeasureSettings) -> Iterator[FilteredTotal]:
     """The further columns that a feature's context needs."""
     names = _context_names(name, measure)
     if measure.sum and names:
-        yield Column(name, Highest(measure.sum, measure.times, names), measure)
+        yield FilteredTotal(name, Highest(measure.sum, measure.times, names), measure)
     elif not measure.max:
-        yield from (Column(shown, Context(field, shown), measure) for field, shown in names.items())
+        yield from (
+            FilteredTotal(shown, Context(field, shown), measure) for field, shown in names.items()
+        )
 
 
 def _context_names(feature: str, measure: MeasureSettings) -> dict[str, str]:

@@ -25,7 +25,7 @@ Rows = list[tuple[int, list[str]]]
 
 
 @dataclass(frozen=True, slots=True)
-class Layout:
+class TableLayout:
     """How to read a table's rows."""
 
     delimiter: str
@@ -41,7 +41,7 @@ class Layout:
 
 def find_layout(
     lines: Sequence[str], given: InputSettings, spellings: Sequence[str]
-) -> tuple[Layout, int]:
+) -> tuple[TableLayout, int]:
     """The layout, and the line at which the data start. `spellings` are the settings' names."""
     if lines and "\0" in lines[0]:
         raise StreamerError("not UTF-8 text; save it as CSV UTF-8")
@@ -66,7 +66,7 @@ def find_layout(
 
     names, repeated = name_columns(header, spellings)
     decimal = given.decimal or find_mark(cell for cells in data for cell in cells)
-    return Layout(delimiter, names, decimal, repeated), rows[at][0] if at >= 0 else 0
+    return TableLayout(delimiter, names, decimal, repeated), rows[at][0] if at >= 0 else 0
 
 
 def name_columns(

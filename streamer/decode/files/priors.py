@@ -5,7 +5,7 @@ from pathlib import Path
 
 from streamer.decode.assemble import join_batches
 from streamer.decode.files import checks
-from streamer.decode.files.read import Reading
+from streamer.decode.files.read import FilesFormat
 from streamer.decode.files.source import open_source
 from streamer.decode.results import Decoded
 from streamer.records import Batch, Feature, Priors
@@ -43,7 +43,7 @@ def _read(
         settings = _within(settings, checks.field_names(records))
         settings, _ = checks.with_time_format(settings, records)
         checks.check_times(settings, records)
-        chunks = list(Reading(settings, label, features, source).chunks(source, last=True))
+        chunks = list(FilesFormat(settings, label, features, source).chunks(source, last=True))
     return settings, chunks[-1].features, [chunk.decoded for chunk in chunks]
 
 

@@ -28,7 +28,7 @@ _PRODUCED_ROWS = 64
 
 
 @dataclass(frozen=True, slots=True)
-class Chunk:
+class FileChunk:
     """A stretch of the input. Its offsets are rows, counted from 0 and on through all files."""
 
     decoded: Decoded
@@ -50,7 +50,7 @@ def read_file(
     settings: Settings,
     label: str | None = None,
     features: Sequence[Feature] | None = None,
-) -> Iterator[Chunk]:
+) -> Iterator[FileChunk]:
     """Decode a file as a topic of its rows would be. Raises if no row can be used."""
     return read_files([Path(path)], settings, label, features)
 
@@ -60,7 +60,7 @@ def read_files(
     settings: Settings,
     label: str | None = None,
     features: Sequence[Feature] | None = None,
-) -> Iterator[Chunk]:
+) -> Iterator[FileChunk]:
     """Decode files as one input. Each has its own header, and may have its own format."""
     given = settings.input
     learned = (*given.key, *(given.features if features is None else (f.name for f in features)))
@@ -78,14 +78,14 @@ def read_files(
                 checks.check_names(settings, records, label)
                 if reading is None:
                     settings, notices = checks.with_time_format(settings, records)
-                    reading = Reading(settings, label, features, source, place - 1)
+                    reading = FilesFormat(settings, label, features, source, place - 1)
                     reading.notices += notices
                 checks.check_times(settings, records)
             if reading:
                 yield from reading.chunks(source, last=place == len(paths))
 
 
-class Reading(Format):
+class FilesFormat(Format):
     """One decoder's way through the files. To that decoder, it is the format of the open one."""
 
     def __init__(
@@ -126,7 +126,7 @@ class Reading(Format):
                 columns.shapes[tuple(record)] = first, record
         return columns
 
-    def chunks(self, source: OpenFile, last: bool) -> Iterator[Chunk]:
+    def chunks(self, source: OpenFile, last: bool) -> Iterator[FileChunk]:
         """All of a file, and after the last one whatever the decoder still holds."""
         self._first_rows += (self._rows,)
         if source.head and source.layout != self._source.layout:
@@ -151,7 +151,7 @@ class Reading(Format):
                 raise StreamerError(self._why_nothing())
             yield chunk
 
-    def _chunk(self, decoded: Decoded) -> Chunk:
+    def _chunk(self, decoded: Decoded) -> FileChunk:
         left_out = [notice.message for notice in decoded.notices if notice.kind == "left_out"]
         self._left_out = self._left_out or left_out
         self._usable = self._usable or decoded.batch is not None
@@ -159,7 +159,7 @@ class Reading(Format):
         notices: list[Notice] = self.notices + decoded.notices
         self.notices = []
         decoded = replace(decoded, notices=notices)
-        return Chunk(decoded, self._decoder.features, self._rows, self._bytes, self._first_rows)
+        return FileChunk(decoded, self._decoder.features, self._rows, self._bytes, self._first_rows)
 
     def _why_nothing(self) -> str:
         if self._left_out and self._decoder.features is None:

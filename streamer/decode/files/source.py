@@ -20,7 +20,6 @@ from streamer.settings import Settings
 from streamer.settings.input import InputSettings
 
 if TYPE_CHECKING:
-    from streamer.decode.files.layout import Layout
     from streamer.decode.files.table import TableFormat
 
 STDIN = Path("-")
@@ -43,7 +42,7 @@ class OpenFile:
     file: IO[bytes]
 
     @property
-    def layout(self) -> "Layout | None":
+    def layout(self) -> "TableLayout | None":
         return self.table.layout if self.table else None
 
 

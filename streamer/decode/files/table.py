@@ -15,7 +15,7 @@ from pyarrow import csv
 from streamer.decode.columns import Columns, Wanted
 from streamer.decode.features import describe
 from streamer.decode.files import decimals, lines
-from streamer.decode.files.layout import Layout, find_layout, name_columns
+from streamer.decode.files.layout import TableLayout, find_layout, name_columns
 from streamer.decode.formats import Format
 from streamer.decode.names import listing
 from streamer.decode.results import Unusable
@@ -45,7 +45,7 @@ def open_table(
 
         header, left_out, rows = read_parquet(stream)
         names, repeated = name_columns(header, spellings)
-        layout = Layout(",", names, given.decimal, repeated, tuple(left_out))
+        layout = TableLayout(",", names, given.decimal, repeated, tuple(left_out))
     else:
         layout, rows = _read_text(lines.line_blocks(stream), given, spellings)
     if label in layout.repeated:  # its copy would be learned from
@@ -56,7 +56,7 @@ def open_table(
 
 def _read_text(
     blocks: Iterator[list[bytes]], given: InputSettings, spellings: list[str]
-) -> tuple[Layout, Iterator[bytes]]:
+) -> tuple[TableLayout, Iterator[bytes]]:
     first: list[bytes] = []
     while len(first) < lines.HEAD_ROWS and sum(map(len, first)) < lines.HEAD_BYTES:
         if (block := next(blocks, None)) is None:
@@ -77,7 +77,7 @@ def _read_text(
 class TableFormat(Format):
     """Reads the rows of one layout. A row with too few or too many cells costs only itself."""
 
-    def __init__(self, layout: Layout, verbatim: Collection[str]) -> None:
+    def __init__(self, layout: TableLayout, verbatim: Collection[str]) -> None:
         """The fields in `verbatim` are names, whose text must be kept even if it is a number's."""
         self.layout, self._verbatim = layout, verbatim
         self._places = {name: str(place) for place, name in enumerate(layout.names) if name}

@@ -11,14 +11,14 @@ from streamer.settings.input import InputSettings
 _MOST_INHERITED = 1_000_000
 
 
-class Envelope(NamedTuple):
+class Nesting(NamedTuple):
     """How a message holds its records."""
 
     wrapper: str | None
     many: bool
 
 
-def unwrap(given: InputSettings, document: Any) -> tuple[Envelope, list[Any], Record]:
+def unwrap(given: InputSettings, document: Any) -> tuple[Nesting, list[Any], Record]:
     """The envelope, what is in it, and the fields beside the wrapper, which all records share."""
     wrapper, shared = None, {}
     if isinstance(document, dict) and isinstance(document.get(given.records), dict | list):
@@ -33,7 +33,7 @@ def unwrap(given: InputSettings, document: Any) -> tuple[Envelope, list[Any], Re
     limits.check_records(len(items))
     if len(shared) * len(items) > _MOST_INHERITED:
         raise Unusable("too_many_fields", "too many fields beside input.records")
-    return Envelope(wrapper, many), items, shared
+    return Nesting(wrapper, many), items, shared
 
 
 def to_record(given: InputSettings, item: Any, shared: Record) -> Record | Unusable:

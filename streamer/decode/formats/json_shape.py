@@ -3,7 +3,7 @@
 from typing import Any, TypeAlias
 
 from streamer.decode import limits
-from streamer.decode.formats.documents import Envelope
+from streamer.decode.formats.documents import Nesting
 from streamer.settings.input import InputSettings
 
 Tree: TypeAlias = "dict[str | int, Tree | None]"
@@ -20,11 +20,11 @@ class Shape:
         self._room = _SPARE_FIELDS
         self._size = 0
         self.tree: Tree = {}
-        self.envelope = Envelope(None, many=False)
+        self.envelope = Nesting(None, many=False)
         self.version = 0
         """Changes whenever `tree` or `envelope` does."""
 
-    def learn(self, envelope: Envelope, item: dict[str, Any] | list[Any], fields: int) -> None:
+    def learn(self, envelope: Nesting, item: dict[str, Any] | list[Any], fields: int) -> None:
         """Make room for `item`, a usable record of so many fields."""
         if isinstance(item, list):
             if any(isinstance(value, dict | list) for value in item):

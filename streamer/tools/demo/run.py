@@ -14,7 +14,7 @@ from streamer.kafka import admin, plain, topics
 from streamer.settings.kafka import KafkaSettings, SecuritySettings
 from streamer.tools.demo import brokers, pumps
 from streamer.tools.demo.daemon import Daemon, running
-from streamer.tools.demo.view import Alert, View
+from streamer.tools.demo.view import Screen, ShownEvent
 from streamer.tools.pace import paced
 
 _REFRESH_SECONDS = 0.2
@@ -29,7 +29,7 @@ def demo(address: str | None, security: SecuritySettings, rate: float) -> None:
         signal.signal(ending, signal.default_int_handler)
     logs.configure("warning", "text")
     feed = list(map(msgspec.json.encode, pumps.records()))
-    view = View(len(feed))
+    view = Screen(len(feed))
     with brokers.real(address, security) if address else brokers.embedded() as environment:
         settings = brokers.kafka_settings(environment)
         view.introduce()
@@ -48,7 +48,7 @@ def demo(address: str | None, security: SecuritySettings, rate: float) -> None:
 
 
 def _play(
-    feed: list[bytes], rate: float, settings: KafkaSettings, daemon: Daemon, view: View
+    feed: list[bytes], rate: float, settings: KafkaSettings, daemon: Daemon, view: Screen
 ) -> None:
     name = settings.alerts_topic
     partitions = admin.ask(settings, lambda client: topics.existing(client, settings, name, "Read"))
@@ -75,12 +75,12 @@ def _play(
         _show_alerts(alerts, view)
 
 
-def _show_alerts(alerts: KafkaConsumer, view: View) -> None:
+def _show_alerts(alerts: KafkaConsumer, view: Screen) -> None:
     """All that have been published so far, in order of time whatever their partitions."""
     ends = alerts.end_offsets(list(alerts.assignment()))
     messages: list[Any] = []
     while any(alerts.position(partition) < end for partition, end in ends.items()):
         messages += chain.from_iterable(alerts.poll(timeout_ms=20).values())
-    events = (msgspec.json.decode(message.value, type=Alert) for message in messages)
+    events = (msgspec.json.decode(message.value, type=ShownEvent) for message in messages)
     for event in sorted(events, key=lambda event: event.time):
         view.event(event)

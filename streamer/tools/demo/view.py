@@ -17,7 +17,7 @@ from streamer.tools.demo.pumps import DAY, DAYS, FAULTS, HOUR, PUMPS, START, STE
 _LABEL_CELLS = 14
 
 
-class Alert(msgspec.Struct):
+class ShownEvent(msgspec.Struct):
     """The fields of an event that are shown."""
 
     incident: str
@@ -28,7 +28,7 @@ class Alert(msgspec.Struct):
     features: list[Contribution]
 
 
-class View:
+class Screen:
     def __init__(self, records: int) -> None:
         self._records = records
         self._console = Console(highlight=False, markup=False)
@@ -75,7 +75,7 @@ class View:
                 description=f"{now}, {'learning what is normal' if learning else 'watching'}",
             )
 
-    def event(self, event: Alert) -> None:
+    def event(self, event: ShownEvent) -> None:
         if event.incident in self._incidents:
             if event.type == "resolved":
                 self._at(event, Text(f"The alert on {event.key} is over.", "green"))
@@ -96,10 +96,10 @@ class View:
         )
         self.fact("Next", "streamer replay FILE.csv, or streamer check --brokers B --topic T")
 
-    def _at(self, event: Alert, text: Text) -> None:
+    def _at(self, event: ShownEvent, text: Text) -> None:
         self.fact(_when(event.time.timestamp() - START), text)
 
-    def _truth(self, event: Alert) -> str:
+    def _truth(self, event: ShownEvent) -> str:
         time = event.time.timestamp() - START
         named = {None, *(feature.name for feature in event.features[:1])}
         for fault in FAULTS:
