@@ -63,7 +63,7 @@ class IncidentSettings(Section):
 class KeySettings(Section):
     """Bounds on the streams of one partition."""
 
-    limit: int = Field(1024, ge=1)
+    limit: int = Field(10_000, ge=1)
     """Keys with a model of their own, per partition. The rest share one."""
     idle_after: Duration = 3600.0
     """Silence after which a key's incident resolves as `idle`."""
