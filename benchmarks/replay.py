@@ -22,9 +22,8 @@ from statistics import median_low
 from typing import NamedTuple
 
 import numpy as np
-from rich import box
-from rich.console import Console
-from rich.table import Table
+
+from benchmarks.markdown import print_table
 
 BLOCK = 10_000
 PEER_ROWS = 100_000
@@ -117,20 +116,16 @@ def main() -> None:
         }
     with_scaler, alone = np.median(peers, axis=0)
 
-    table = Table(
-        *("", "rows/s", "x scaler + HST", "x HST alone", "CPU s", "wall s"),
-        *(f"MB at {size:,}" for size in sizes),
-        title=f"{options.rows:,} rows of {options.features} features",
-        box=box.MARKDOWN,
-    )
+    ratios = ["times scaler + trees", "times the trees"]
+    rows = [["", "rows/s", *ratios, "CPU s", "wall s", *(f"MB at {size:,}" for size in sizes)]]
     for name, rate in (("scaler + HalfSpaceTrees", with_scaler), ("HalfSpaceTrees alone", alone)):
-        table.add_row(name, f"{rate:,.0f}")
+        rows.append([name, f"{rate:,.0f}", *[""] * 6])
     for name, (small, full) in costs.items():
         rate = options.rows / full.cpu
         figures = (rate / with_scaler, rate / alone, full.cpu, full.wall)
         memory = (f"{cost.megabytes:.0f}" for cost in (small, full))
-        table.add_row(f"replay, {name}", f"{rate:,.0f}", *(f"{x:.1f}" for x in figures), *memory)
-    Console(width=130).print(table)
+        rows.append([f"replay, {name}", f"{rate:,.0f}", *(f"{x:.1f}" for x in figures), *memory])
+    print_table(rows)
 
 
 if __name__ == "__main__":

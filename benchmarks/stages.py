@@ -123,6 +123,21 @@ def memory_table() -> Iterator[list[str]]:
             yield [name, f"{process.submit(growth, *arguments).result():.0f}"]
 
 
+def cpu_tables(rounds: int, scale: float = 1) -> Iterator[list[list[str]]]:
+    """`scale` shortens the inputs."""
+    polls = round(6000 * scale)
+    sensors = {
+        "a record of 32 features": (WIDE, wide_records(10, 32, polls)),
+        "a reading, of 32 sensors": (PIVOT, readings(10, 32, polls // 5)),
+        "a reading, of 5 sensors": (PIVOT, readings(10, 5, polls)),
+    }
+    yield cpu_table(sensors, rounds)
+    flows = network.log(network.office(hours=8, desks=100), "zeek")
+    flows = flows[: round(len(flows) * scale)]
+    hosts = {"a flow, `zeek`": (FLOWS, flows), "a flow, `zeek-hosts`": (HOSTS, flows)}
+    yield cpu_table(hosts, rounds)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rounds", type=int, default=3)
@@ -132,15 +147,8 @@ def main() -> None:
     if options.only != "cpu":
         print_table(memory_table())
     if options.only != "memory":
-        sensors = {
-            "a record of 32 features": (WIDE, wide_records(10, 32, 6000)),
-            "a reading, of 32 sensors": (PIVOT, readings(10, 32, 1200)),
-            "a reading, of 5 sensors": (PIVOT, readings(10, 5, 6000)),
-        }
-        print_table(cpu_table(sensors, options.rounds))
-        flows = network.log(network.office(hours=8, desks=100), "zeek")
-        hosts = {"a flow, `zeek`": (FLOWS, flows), "a flow, `zeek-hosts`": (HOSTS, flows)}
-        print_table(cpu_table(hosts, options.rounds))
+        for table in cpu_tables(options.rounds):
+            print_table(table)
 
 
 if __name__ == "__main__":

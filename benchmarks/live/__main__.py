@@ -28,6 +28,7 @@ _DAEMON_COLUMNS = [
     "events",
     "refits",
     "restore s",
+    "restore CPU s",
     "state MB",
 ]
 
@@ -98,6 +99,7 @@ def _daemon_cells(result):
         str(len(result.delays)),
         str(result.refits),
         f"{result.restore_seconds:.1f}",
+        f"{result.restore_cpu_seconds:.1f}",
         f"{result.stored_bytes / 1e6:,.0f}",
     ]
 

@@ -41,6 +41,7 @@ class DaemonCost:
     """Seconds from handing a record to the producer to reading its event."""
     refits: int
     restore_seconds: float
+    restore_cpu_seconds: float
     stored_bytes: int
 
 
@@ -101,9 +102,9 @@ def daemon(broker, client: str, veterans: Veterans, keys: int, seconds: int) -> 
     feed = Feed(broker, veterans, keys)
     stored = _store(broker, feed, veterans)
     with Measured(broker.address, feed.topic, ["--client", client, *FLAGS]) as process:
-        began = time.monotonic()
+        began, start = time.monotonic(), process.cpu_seconds()
         process.wait_for_log("partition restored", feed.partitions, timeout=600)
-        restoring = time.monotonic() - began
+        restoring = time.monotonic() - began, process.cpu_seconds() - start
         with _reading(broker.address, process.alerts_topic) as arrivals:
             feed.send(min(SETTLING, seconds // 2))
             arrivals.clear()
@@ -121,7 +122,7 @@ def daemon(broker, client: str, veterans: Veterans, keys: int, seconds: int) -> 
         Cost(cpu_seconds / scored, resident),
         np.array([feed.delay(*one) for one in arrivals if one[0]["type"] == "opened"]),
         after["refits"] - before["refits"],
-        restoring,
+        *restoring,
         stored,
     )
 

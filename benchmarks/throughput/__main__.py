@@ -9,6 +9,7 @@ records or more, to the end of the process.
 
 import click
 
+from benchmarks.markdown import print_table
 from benchmarks.throughput import tables
 from benchmarks.throughput.cases import Bench
 from benchmarks.throughput.load import broker_at
@@ -26,9 +27,9 @@ def main(names, brokers, scale):
             raise click.UsageError(f"no {', '.join(unknown)}; choose from {choices}")
         for name in names or tables.TABLES:
             if name in tables.TABLES:
-                click.echo(tables.TABLES[name](bench) + "\n")
+                print_table(tables.TABLES[name](bench))
         if rows := [tables.single(bench, name) for name in names if name not in tables.TABLES]:
-            click.echo(tables.markdown(["case", "result", "refits"], rows))
+            print_table([["case", "result", "refits"], *rows])
 
 
 if __name__ == "__main__":

@@ -17,12 +17,7 @@ _RATES = {
 }
 
 
-def markdown(header: list[str], rows: list[list[str]]) -> str:
-    rule = ["---", *["---:"] * (len(header) - 1)]
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, rule, *rows))
-
-
-def rates(bench: Bench) -> str:
+def rates(bench: Bench) -> list[list[str]]:
     bench.in_turns(_RATES)
     rows = []
     for name, (title, ceiling) in _RATES.items():
@@ -38,10 +33,10 @@ def rates(bench: Bench) -> str:
             ]
         )
     header = ["32 features, one key", "records per CPU-second", "times River", "of bare loop"]
-    return markdown([*header, "records", "refits"], rows)
+    return [[*header, "records", "refits"], *rows]
 
 
-def keys(bench: Bench) -> str:
+def keys(bench: Bench) -> list[list[str]]:
     """Memory a key is what the last 90% of the keys add."""
     one, rows = bench["json-python"], []
     added = bench["many-keys"].resident_bytes - bench["tenth-of-keys"].resident_bytes
@@ -61,10 +56,10 @@ def keys(bench: Bench) -> str:
                 f"{result.refits:,}",
             ]
         )
-    return markdown(["keys", "records per CPU-second", "of one key", "MB a key", "refits"], rows)
+    return [["keys", "records per CPU-second", "of one key", "MB a key", "refits"], *rows]
 
 
-def tenfold(bench: Bench) -> str:
+def tenfold(bench: Bench) -> list[list[str]]:
     rows = []
     for title, less, more in (
         ("records", "tenth-of-records", "json-python"),
@@ -81,17 +76,17 @@ def tenfold(bench: Bench) -> str:
                 f"{large.resident_bytes / small.resident_bytes:.1f}",
             ]
         )
-    return markdown(["ten times the", "CPU µs a record", "ratio", "resident MB", "ratio"], rows)
+    return [["ten times the", "CPU µs a record", "ratio", "resident MB", "ratio"], *rows]
 
 
-def delay(bench: Bench) -> str:
+def delay(bench: Bench) -> list[list[str]]:
     rows, calm = [], np.percentile(bench["delay"][0].seconds, 99)
     for name, result in zip(("without", "with"), bench["delay"], strict=True):
         median, p99 = np.percentile(result.seconds, [50, 99])
         cells = [f"{median * 1000:.0f}", f"{p99 * 1000:.0f}", f"{p99 / calm:.2f}"]
         rows.append([f"{name} refits", *cells, f"{len(result.seconds):,}", str(result.refits)])
     header = ["record to event, 1,000 records a second", "median ms", "p99 ms", "p99 ratio"]
-    return markdown([*header, "events", "refits"], rows)
+    return [[*header, "events", "refits"], *rows]
 
 
 def single(bench: Bench, name: str) -> list[str]:

@@ -12,7 +12,7 @@ if not os.environ.get("CI"):
     for module in ("krcf", "matplotlib", "psutil"):
         pytest.importorskip(module, reason="the benchmarks need make install-bench")
 
-from benchmarks import replay, scoring
+from benchmarks import replay, scoring, stages
 from benchmarks.live import __main__ as live
 from benchmarks.live import kafka
 from benchmarks.live.fleet import Veterans
@@ -76,6 +76,12 @@ def test_replay(monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["replay", "--rows=3600", "--features=4", "--rounds=1"])
     replay.main()
     assert re.search(r"replay.*\d", capsys.readouterr().out)
+
+
+def test_the_stages():
+    for table in stages.cpu_tables(rounds=1, scale=0.01):
+        assert_is_a_table(table)
+    assert stages.growth(stages.HOSTS, stages.crowd, 20, 1, 2) >= 0
 
 
 def test_the_live_fleet(broker, monkeypatch):
