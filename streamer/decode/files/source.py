@@ -20,6 +20,7 @@ from streamer.settings import Settings
 from streamer.settings.input import InputSettings
 
 if TYPE_CHECKING:
+    from streamer.decode.files.layout import TableLayout
     from streamer.decode.files.table import TableFormat
 
 STDIN = Path("-")
