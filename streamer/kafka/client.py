@@ -12,7 +12,7 @@ from streamer.settings.kafka import KafkaSettings
 
 MAX_RECORD_BYTES = 1_000_000
 """For key, value and headers together. A broker accepts a little more by default."""
-POLL_BYTES = 16 << 20
+POLL_BYTES = 8 << 20
 """The decompressed bytes after which a poll returns."""
 MESSAGE_OVERHEAD = 100
 """Bytes that a message costs in memory beyond its key and value."""

@@ -41,9 +41,9 @@ from streamer.kafka.triage import triage
 from streamer.records import Messages
 from streamer.settings.kafka import KafkaSettings
 
-FETCH_BYTES = 128 << 10
+FETCH_BYTES = 64 << 10
 """Compressed bytes in a broker's answer. librdkafka decompresses all of them at once."""
-_QUEUE_KIB = 16 << 10
+_QUEUE_KIB = 8 << 10
 """Decompressed messages past which librdkafka stops fetching."""
 _SLICE = 500
 """Messages taken from librdkafka between two looks at their size."""
@@ -115,7 +115,7 @@ class ConfluentMember:
             "auto.offset.reset": "error",
             "check.crcs": True,
             "fetch.wait.max.ms": milliseconds(fetch_wait),
-            "fetch.min.bytes": FETCH_BYTES // 2,
+            "fetch.min.bytes": FETCH_BYTES,
             "fetch.max.bytes": FETCH_BYTES,
             "max.partition.fetch.bytes": FETCH_BYTES,
             "message.max.bytes": FETCH_BYTES,  # the least that fetch.max.bytes may be
