@@ -164,8 +164,9 @@ def _clip_far(averaged: dict[int, Floats], limits: Records) -> dict[int, Floats]
     scale = np.where((levels > centre) & (up > 0) | (down == 0), up, down)
     far = sizes * scale > FAR_OUT
     kept = np.copysign(FAR_OUT / np.where(far, scale, 1), levels - centre) + centre
+    # A remainder of 0 stands for a feature with no range at this hour, and stays 0.
     return {
-        what: np.where(far & (values != 0), values - levels + kept, values)
+        what: np.where(far & ((values != 0) | (what != _REMAINDER)), values - levels + kept, values)
         for what, values in averaged.items()
     }
 

@@ -109,3 +109,12 @@ def test_a_fault_that_comes_and_goes_is_one_incident_whose_time_never_runs_back(
     events = run(values, times=times).events
     assert len({event.incident for event in events}) == 1
     assert [event.time for event in events] == sorted(event.time for event in events)
+
+
+@pytest.mark.parametrize("dropout", [0.0, 1.0])
+def test_a_reading_of_zero_leaves_no_longer_trace_than_any_other_far_one(dropout):
+    values = 1000 + noise(3000, 2)
+    values[2500:2503, 0] = dropout
+    first, *_, last = run(values, times=1.7e9 + 300 * np.arange(3000)).events
+    assert (last.incident, last.reason) == (first.incident, "recovered")
+    assert last.records < 12
