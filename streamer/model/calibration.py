@@ -45,10 +45,11 @@ def tail_quantile(scores: Floats, rate: float, heaviest_tail: float) -> float:
     ratio = min(5, math.sqrt((1 + outer) / (2 * outer)))
     shares = [outer * ratio**2, outer * ratio, outer]
     low, middle, high = quantiles(scores, [(1 - share) / (1 - rate) for share in shares])
+    quartile, nearly_all = quantiles(scores, [0.25, 0.95])
     if middle - low > _ALIKE:
         # Farther out than this, a tail would have no mean: those are faults that slipped in.
         high = min(high, middle + ratio * (middle - low))
-    elif low - quantiles(scores, [0.25])[0] < _ALIKE:
+    elif low - quartile < _ALIKE and nearly_all - low <= _ALIKE:
         # Nearly all rows are the same, so what has come twice is a usual other value. The next
         # step beyond it may be one too, though it has yet to show, and scores four times as high.
         high = max(high, low + 4 * (float(np.partition(scores, -2)[-2]) - low))
