@@ -89,7 +89,7 @@ def drift_contributions(layout: Layout, drift: Drift, names: tuple[str, ...]) ->
 
 def expected_band(scored: Scored) -> Floats:
     """(3, k, t, d) the expected value and the band's two ends, in the model's units."""
-    band = np.array([scored.level.expected(deviations) for deviations in (0, -BAND, BAND)])
+    band = scored.level.expected((0, -BAND, BAND))
     if scored.hours is not None:
         low, high = scored.hours[:, :, 0], scored.hours[:, :, 1]
         noise = (band[2] - band[1]) / (2 * BAND)

@@ -34,6 +34,10 @@ _NO_SUPPORT = -1e30
 """The log weight of an unused support vector."""
 _HARMLESS = 2.0
 """Deviations in a direction that does not matter, beyond which a value is taken for missing."""
+_MISFIT = 3.0
+"""Deviations from a mode's mean at which a feature counts half against that mode."""
+_DOUBTFUL, _MOST_DOUBTFUL = 4.0, 3
+"""A feature this many deviations from its expected value is taken to be at fault: up to so many."""
 
 
 @cache
@@ -111,14 +115,34 @@ class Level:
     def unexplained(self, moves: Floats) -> Floats:
         """What is left of each feature's move (k, t, d), given the moves of the others."""
         each = _times((moves / self.spread).astype(np.float32)[:, None], self.regressions)
+        return np.asarray(self._in_own_mode(each) * self.spread)
+
+    def expected(self, deviations: Sequence[float]) -> Floats:
+        """(deviations, k, t, d) what the mode and the other features imply, plus that much noise.
+
+        A feature that is far from what is expected of it is left out of those others. It would
+        carry the expected values of its healthy partners away with it.
+        """
+        scaled, residuals = self.scaled, self.residuals
+        doubtful = np.zeros(scaled.shape, bool)
+        for _ in range(_MOST_DOUBTFUL):
+            surprise = np.abs(residuals) / self.noise
+            worst = (surprise > _DOUBTFUL) & (surprise == surprise.max(axis=-1, keepdims=True))
+            if not worst.any():
+                break
+            doubtful |= worst
+            gaps = doubtful[:, None].repeat(self.regressions.shape[1], axis=1)
+            each = np.where(gaps, 0, self.scaled[:, None])
+            _fill(each, gaps, _times(each, self.regressions), self.regressions)
+            scaled, residuals = map(self._in_own_mode, (each, _times(each, self.regressions)))
+        band = np.array([scaled + self.mean - residuals + one * self.noise for one in deviations])
+        return np.asarray(self.centre + unscale(band, self.spread, self.knee))
+
+    def _in_own_mode(self, each: Floats) -> Floats:
+        """From (k, modes, t, d) to (k, t, d)."""
         if each.shape[1] > 1:
             each = np.take_along_axis(each, self.mode[:, None, :, None], axis=1)
-        return np.asarray(each[:, 0] * self.spread)
-
-    def expected(self, deviations: float = 0.0) -> Floats:
-        """(k, t, d) what the mode and the other features imply, plus so many times their noise."""
-        scaled = self.scaled + self.mean - self.residuals + deviations * self.noise
-        return np.asarray(self.centre + unscale(scaled, self.spread, self.knee))
+        return each[:, 0]
 
 
 def score_level(models: Records, views: Records, values: Floats, clock: Floats) -> Level:
@@ -136,7 +160,9 @@ def score_level(models: Records, views: Records, values: Floats, clock: Floats) 
         missing |= harmless & (scaled * direction < 0)
         scaled, projected, residuals = _project(own, offsets, missing)
     raw = _raw_score(own, projected)
-    mode = raw.argmin(axis=1) if count > 1 else np.zeros(values.shape[:2], np.intp)
+    mode = np.zeros(values.shape[:2], np.intp)
+    if count > 1:
+        mode = _choose_modes(raw, scaled, models["threshold"])
     streams, rows = np.arange(len(values))[:, None], np.arange(values.shape[1])
 
     def best(array: Any) -> Any:
@@ -145,7 +171,7 @@ def score_level(models: Records, views: Records, values: Floats, clock: Floats) 
 
     vectors = (best(own[name][:, :, None]) for name in ("spread", "knee", "mean", "noise"))
     arrays = [*map(best, (centre, offsets, scaled, residuals)), *vectors]
-    level = Level(best(raw), mode, own["matrix"][..., values.shape[2] :], *arrays)
+    level = Level(raw.min(axis=1), mode, own["matrix"][..., values.shape[2] :], *arrays)
     if missing.any():
         implied = unscale(level.scaled + level.mean, level.spread, level.knee)
         level.offsets = np.where(best(missing), implied, level.offsets)
@@ -224,6 +250,21 @@ def _take(views: Records, places: Ints) -> Records:
 def _clipped(models: Records, level: Level) -> Floats:
     reach = models["reach"][:, None]
     return np.asarray(np.minimum(np.maximum(level.offsets, -reach), reach))
+
+
+def _choose_modes(raw: Floats, scaled: Floats, thresholds: Floats) -> Ints:
+    """(k, t) the mode with the lowest score, or the one that most features of a strange row fit.
+
+    One feature that is far out can lie nearer to another mode, and draw the whole row there.
+    """
+    mode = raw.argmin(axis=1)
+    k, t = np.nonzero(raw.min(axis=1) > thresholds[:, None])
+    if len(k):
+        squares = np.square(scaled[k, :, t])
+        misfits = (squares / (squares + _MISFIT**2)).sum(axis=-1)
+        misfits[np.arange(len(k)), mode[k, t]] -= 0.5
+        mode[k, t] = misfits.argmin(axis=1)
+    return np.asarray(mode)
 
 
 def _project(views: Records, offsets: Floats, missing: Mask) -> tuple[Floats, Floats, Floats]:

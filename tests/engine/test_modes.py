@@ -88,3 +88,14 @@ def test_an_angle_has_no_edge_at_north(seed):
     values[:, 0] %= 360
     result = run(values, [Feature("wind", "angle"), Feature("speed")], 60.0 * np.arange(4000))
     assert result.opened_at == [3500]
+
+
+@pytest.mark.parametrize("factor", [0, 1.5, 2, 5])
+@pytest.mark.parametrize(("start", "feature"), [(850, 0), (850, 2), (950, 0), (950, 1)])
+def test_one_faulty_feature_does_not_draw_its_record_into_another_mode(start, feature, factor):
+    healthy = pump(np.tile(np.repeat([0.4, 0.8], 100), 5))
+    values = healthy.copy()
+    values[start : start + 20, feature] *= factor
+    (event,) = [one for one in run(values).opened("novelty") if one.source.row >= start]
+    assert event.features[0].name == f"f{feature}"
+    assert event.features[0].expected == pytest.approx(healthy[event.source.row, feature], rel=0.1)

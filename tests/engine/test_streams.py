@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from streamer.records import Feature
-from tests.support.engine import Feed, batch, engine, noise, run
+from tests.support.engine import Feed, batch, engine, noise, pump, run
 
 
 def test_the_warm_up_has_no_scores_and_all_else_has():
@@ -108,3 +108,14 @@ def test_keys_that_are_read_together_each_get_their_own_readings():
         _, observed, expected = zip(*together[key], strict=True)
         assert list(observed) == values[level - 3, : 1 if key == "c" else 2].tolist()
         assert np.allclose(expected, 100 * level, atol=3)
+
+
+@pytest.mark.parametrize("faulty", [[3], [0, 3]])
+def test_a_faulty_feature_does_not_move_what_is_expected_of_its_partners(faulty):
+    healthy = pump(np.tile(np.repeat([0.4, 0.8], 100), 6))
+    values = healthy.copy()
+    values[-1, faulty] *= 2
+    detector = engine()
+    detector.process(batch(values))
+    _, _, expected = zip(*detector.readings([""])[""], strict=True)
+    assert expected == pytest.approx(healthy[-1], rel=0.06)
