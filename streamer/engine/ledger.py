@@ -125,6 +125,9 @@ class Ledger:
             incident.last = incident.grown_at = seen
             self.raise_peak(stream, incident, score, place)
             self.tell(stream, incident, place)
+        elif incident and score > c.DRIFT_GROWTH * incident.peak:
+            incident.last = incident.grown_at = seen
+            self.raise_peak(stream, incident, score, place)
         elif incident and score > c.DRIFT_HOLD:
             incident.last = seen
             settled = learner.seconds(seen - incident.grown_at) >= c.SETTLED_AFTER

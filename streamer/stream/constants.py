@@ -140,8 +140,9 @@ CONTEXT_VALUES, TALLIED_VALUES = 5, 64
 PERIODS, PERIOD_ROWS = 16, 64
 """Samples of single segments, spread over a stream's life. The older half is drift's reference."""
 LEAST_PERIODS = 4
-DRIFT_WORSE = 1.5
-"""A drift is updated each time it has grown by this factor."""
+DRIFT_WORSE, DRIFT_GROWTH = 1.5, 1.1
+"""A drift is updated each time it has grown by the first factor. The second shows that it still
+grows: steady wear soon needs more than a week for the first."""
 DRIFT_HOLD, DRIFT_CALM = 0.5, 2 * DAY
 """Below this share of its limit for this long, a drift has recovered. A rest day is too short."""
 SETTLED_AFTER = WEEK

@@ -76,7 +76,7 @@ class Incident(msgspec.Struct, kw_only=True):
     last: int
     last_time: float
     grown_at: int = 0
-    """For a drift, the position of its latest event."""
+    """For a drift, the position at which it last grew."""
     peak: float = 0.0
     records: int = 0
     features: list[Contribution] = []

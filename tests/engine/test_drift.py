@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.engine import DAY, MONDAY, clock, day_of, noise, pump, run
 
-TIMES = clock(30, minutes=10)
+TIMES = clock(35, minutes=10)
 DAYS = (TIMES - MONDAY) / DAY
 LOADS = {
     "steady": np.full(len(TIMES), 0.6),
