@@ -121,13 +121,15 @@ class Monitor:
         return f"offset {offset} cannot be fetched" if seconds > _NO_FETCH_FOR else None
 
     def _report_stalls(self, causes: Mapping[Place, str], now: float) -> None:
-        """A topic that cannot be used counts even where this replica has none of its partitions."""
+        """A topic or cluster that cannot be used counts even if this replica has no partition."""
         stalls: dict[tuple[str, str], list[int]] = {}
         for place, cause in causes.items():
             stalls.setdefault((place.topic, cause), []).append(place.partition)
         for topic, cause in self._shared.watch.view.problems.items():
             if cause not in causes.values():
                 stalls[topic, cause] = []
+        if not causes and (trouble := self._shared.watch.trouble):
+            stalls = {(topic, trouble): [] for topic in self._shared.watch.view.inputs}
         for (topic, cause), partitions in stalls.items():
             if now - self._said_at.get((topic, cause), -_REPEAT_AFTER) >= _REPEAT_AFTER:
                 self._said_at[topic, cause] = now

@@ -6,8 +6,9 @@ import time
 import msgspec
 from kafka import KafkaProducer
 
-from tests.support.daemon import eventually
-from tests.support.kafka import unique
+from tests.support.broker import Cluster
+from tests.support.daemon import Daemon, eventually
+from tests.support.kafka import Broker, require_kafka, unique
 from tests.support.workload import assert_paired, published, readings, send, undisturbed
 
 
@@ -73,7 +74,7 @@ def test_deleted_state_and_alerts_topics_come_back_right_and_whole(broker, start
     daemon.kill()
     successor = consumed(broker, start(topic, client, settings), 450, 750)
     assert successor.metric("streamer_records_total", outcome="warming_up") == 0
-    assert "resting" in {stream["key"] for stream in successor.status()["streams"]}
+    assert "resting" in {one["key"] for one in eventually(lambda: successor.status()["streams"])}
     assert published(broker, daemon) == undisturbed(broker, topic)
 
 
@@ -156,3 +157,18 @@ def test_a_list_and_a_pattern_take_in_a_topic_that_appears_later(broker, start, 
         assert own == undisturbed(broker, topic)[0][0]
     assert daemon.status()["partitions"] == sorted(f"{name}:0" for name in (listed, first, later))
     assert daemon.stop() == 0
+
+
+def test_a_replica_that_stands_by_is_not_ready_without_kafka_either():
+    require_kafka()
+    with Cluster() as cluster:
+        topic = Broker(cluster.address).topic()
+        with (
+            Daemon(cluster.address, topic, forked=True) as one,
+            Daemon(cluster.address, topic, forked=True) as other,
+        ):
+            for daemon in (one, other):
+                daemon.wait_until_ready()
+            cluster.kill()
+            for daemon in (one, other):
+                eventually(lambda daemon=daemon: "does not answer" in (daemon.unready() or ""))
