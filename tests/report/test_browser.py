@@ -172,7 +172,7 @@ def test_bars_are_exact_can_be_clicked_in_the_middle_and_belong_to_their_stream(
         row_with_fault(page, "00:16:4").click()
         drawn(page).evaluate("scrollTo(0, 0)")
         bars = page.locator("#timeline .barlayer .trace").first.locator(".point")
-        box = max((bar.bounding_box() for bar in bars.all()), key=lambda box: box["width"])
+        box = min((bar.bounding_box() for bar in bars.all()), key=lambda box: box["x"])
         page.mouse.move(box["x"] + box["width"] * 0.3, box["y"] + box["height"] / 2)
         page.locator("#timeline .hovertext", has_text=f"incident {number}").wait_for()
         page.mouse.down()

@@ -26,7 +26,7 @@ def opened(result):
 
 @pytest.mark.parametrize("limit", [1, 2])
 def test_each_threshold_shows_the_incidents_of_a_replay_at_it(tmp_path, report, limit):
-    streams = {key: sensor_rows(1200, faults=(), seed=i) for i, key in enumerate("abc")}
+    streams = {key: sensor_rows(1200, faults=(), seed=i, step=60) for i, key in enumerate("abc")}
     for rows in streams.values():
         for size, start in enumerate(range(300, 1200, 130)):
             for row in rows[start : start + 8]:
@@ -35,10 +35,10 @@ def test_each_threshold_shows_the_incidents_of_a_replay_at_it(tmp_path, report, 
     flags = (*LABELLED, "--key", "site", "--warmup", 256, "--set", f"keys.limit={limit}")
     replay(path, *flags, "--set", "incidents.min_score=1.01", "--report", report)
     shown = dict(data_of(report)["thresholds"])
-    for threshold in (1, 2, 3):
+    for threshold in (1, 3, 10):
         again = replay(path, *flags, "--set", f"incidents.min_score={threshold}")
         assert shown[threshold] == len(opened(again))
-    assert shown[1] > shown[3]
+    assert shown[1] > shown[10]
 
 
 @pytest.mark.parametrize("setting", ["keys.limit=1", "detector.peers=always"])
@@ -60,7 +60,7 @@ def test_a_long_replay_is_thinned_without_losing_its_peaks(tmp_path, report, mon
     monkeypatch.setattr(builder, "OVERVIEW_POINTS", 30)
     monkeypatch.setattr(incidents, "KEPT", 2)
     monkeypatch.setattr("streamer.decode.files.read._CHUNK_ROWS", 130)
-    rows = sensor_rows(faults=())
+    rows = sensor_rows(faults=(), step=60)
     for start, size in ((600, 20), (750, 2000), (900, 40), (1050, 200)):
         for row in rows[start : start + 5]:
             row["heat"] += size

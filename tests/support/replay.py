@@ -15,14 +15,14 @@ from streamer.cli import main
 FAULT = range(900, 940)
 
 
-def sensor_rows(count=1200, names=("flow", "pressure", "heat"), faults=(FAULT,), seed=0):
-    """Rows a second apart. In each fault, the second feature is 20 deviations too high."""
+def sensor_rows(count=1200, names=("flow", "pressure", "heat"), faults=(FAULT,), seed=0, step=1):
+    """Rows `step` seconds apart. In each fault, the second feature is 20 deviations too high."""
     values = np.random.default_rng(seed).normal(50, 1, (count, len(names)))
     labels = np.zeros(count, dtype=int)
     for fault in faults:
         values[fault, 1] += 20
         labels[fault] = 1
-    times = (np.datetime64("2025-01-01T00:00:00") + np.arange(count)).astype(str)
+    times = (np.datetime64("2025-01-01T00:00:00") + step * np.arange(count)).astype(str)
     return [
         {"time": time, **dict(zip(names, row, strict=True)), "fault": label}
         for time, row, label in zip(times, values.round(4).tolist(), labels.tolist(), strict=True)
