@@ -160,7 +160,7 @@ def score_level(models: Records, views: Records, values: Floats, clock: Floats) 
         missing |= harmless & (scaled * direction < 0)
         scaled, projected, residuals = _project(own, offsets, missing)
     raw = _raw_score(own, projected)
-    mode = np.zeros(values.shape[:2], np.intp)
+    mode: Ints = np.zeros(values.shape[:2], np.intp)
     if count > 1:
         mode = _choose_modes(raw, scaled, models["threshold"])
     streams, rows = np.arange(len(values))[:, None], np.arange(values.shape[1])
