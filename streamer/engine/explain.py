@@ -33,15 +33,16 @@ def contributions(
         index_of(model.columns, layout.names),
         index_of(layout.names, model.columns),
     )
-    view, scaled = model.modes[level.mode[at]], select(level.scaled[at], to_model, 0)
-    blind = scored.prepared.missing[at] | (from_model < 0)
+    arrived = ~scored.lagging[at]
+    view, scaled = model.modes[level.mode[at]], select(level.scaled[at] * arrived, to_model, 0)
+    blind = scored.prepared.missing[at] | (from_model < 0) | ~arrived
 
     excesses = s.excess(limits, scored.signals[at])[: s.ABSENT]
     signal = int(excesses.max(axis=1).argmax())
     if signal == s.RESIDUAL or excesses.max() <= scored.scores[at] * limits["score_scale"]:
         seen = [(view, scaled)]
         if model.time:
-            seen.append((model.time, select(scored.innovations[at], to_model, 0)))
+            seen.append((model.time, select(scored.innovations[at] * arrived, to_model, 0)))
         shares, signal = select(blame(seen, MOST_CONTRIBUTIONS), from_model, 0), s.RESIDUAL
     else:
         shares = np.square(excesses[signal])

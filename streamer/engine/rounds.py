@@ -320,7 +320,6 @@ def _keep(
     kept["values"][at], kept["time"][at] = prepared.values[chosen], times[chosen]
     kept["position"][at] = positions[chosen]
     if scored:
-        kept["trend"][at], kept["score"][at] = (
-            scored.trend[chosen],
-            scored.scores[chosen].clip(0, 1e30),
-        )
+        # With no score, a row that settles is not learned. It would blur its mode.
+        scores = np.where(scored.settling, np.nan, scored.scores)[chosen]
+        kept["trend"][at], kept["score"][at] = scored.trend[chosen], scores.clip(0, 1e30)

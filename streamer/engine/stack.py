@@ -11,32 +11,29 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamer.engine.averages import OFFSET, VALUE, follow_signals
 from streamer.model import Column, Model, scoring
-from streamer.model.arrays import Floats, Ints, Mask, Records, moving_average
+from streamer.model.arrays import Floats, Ints, Mask, Records
 from streamer.stream import signals as s
 from streamer.stream.calendar import SLOTS, local_slots, week_layout
 from streamer.stream.columns import Prepared, blank_history, history_layout, input_layout
-from streamer.stream.constants import (
-    BLOCK,
-    FAR_OUT,
-    FAST_WEIGHT,
-    REVIEW_ROWS,
-    SETTLED_MODE,
-    SLOW_WEIGHT,
-)
+from streamer.stream.constants import BLOCK, REVIEW_ROWS, UNTIMED_STEP
 
 KEPT_ROWS = BLOCK + REVIEW_ROWS
 """The last block of one review is kept for the next."""
-_OFFSET, _REMAINDER, _LEVEL = range(3)
-"""What is averaged: the offset from the mode's centre and from the hour's middle, and the value."""
 
 
 @cache
 def state_layout(d: int) -> np.dtype[Any]:
-    """What changes with each record. `centre` is that of the last record's mode."""
-    averages = [("trend", "f8", (d,)), ("slow", "f8", (3, d)), ("fast", "f8", (2, d))]
+    """What changes with each record. `centre` is that of the last record's mode.
+
+    `left` is that of the mode before, and `left_at` the time of the change.
+    """
+    shapes = {"trend": (d,), "slow": (2, d), "fast": (d,), "residual": (d,)}
+    averages = [(name, "f8", shape) for name, shape in shapes.items()]
     records = [("history", history_layout(d)), ("extremes", s.extremes_layout(d))]
-    return np.dtype([*records, *averages, ("centre", "f8", (d,)), ("recent", "f8")])
+    modes = [("centre", "f8", (d,)), ("left", "f8", (d,)), ("left_at", "f8")]
+    return np.dtype([*records, *averages, *modes, ("recent", "f8")])
 
 
 def blank_state(d: int) -> Records:
@@ -152,76 +149,10 @@ class Scored:
     """(k, t, SIGNALS, d)."""
     scores: Floats
     """(k, t)."""
-
-
-def _clip_far(averaged: dict[int, Floats], limits: Records) -> dict[int, Floats]:
-    """Bring in a value that is far past its limit, or its averages would long outlast it."""
-    levels, centre = averaged[_LEVEL], limits["centre"][:, None, s.LEVEL]
-    up, down = limits["scale"][:, None, 0, s.LEVEL], limits["scale"][:, None, 1, s.LEVEL]
-    sizes = np.abs(levels - centre)
-    if not (sizes * np.maximum(up, down) > FAR_OUT).any():
-        return averaged
-    scale = np.where((levels > centre) & (up > 0) | (down == 0), up, down)
-    far = sizes * scale > FAR_OUT
-    kept = np.copysign(FAR_OUT / np.where(far, scale, 1), levels - centre) + centre
-    # A remainder of 0 stands for a feature with no range at this hour, and stays 0.
-    return {
-        what: np.where(far & ((values != 0) | (what != _REMAINDER)), values - levels + kept, values)
-        for what, values in averaged.items()
-    }
-
-
-def _move(averages: Floats, values: Floats, weight: float) -> Floats:
-    """Move `averages` (k, d) on by `values`. Returns them before each row, and after the last."""
-    moved = moving_average(values, averages, weight)
-    averages[:] = moved[:, -1]
-    return moved
-
-
-def _signals(
-    fixed: Records, state: Records, prepared: Prepared, level: scoring.Level, hours: Floats | None
-) -> tuple[Floats, Floats]:
-    """`Scored.signals` and `Scored.before`. The slow and fast averages in `state` move on."""
-    models, limits, values = fixed["model"], fixed["limits"], prepared.values
-    ramp = models["slopes"][:, None] != 0
-    # Each signal lies in one piece of memory, which NumPy fills several times as fast.
-    signals = np.empty((s.SIGNALS, *values.shape))
-    averaged = {_OFFSET: level.offsets, _LEVEL: level.offsets + np.where(ramp, 0, level.centre)}
-    if hours is not None:  # Without them the remainder's averages are 0, and stay so.
-        remainders = values - (hours[:, :, 0] + hours[:, :, 1]) / 2
-        averaged[_REMAINDER] = np.where(np.isnan(remainders), 0, remainders)
-    slow, jumps = {}, {}
-    for what, own in _clip_far(averaged, limits).items():
-        slow[what] = _move(state["slow"][:, what], own, SLOW_WEIGHT)
-        if what != _LEVEL:
-            fast = _move(state["fast"][:, what], own, FAST_WEIGHT)
-            jumps[what] = fast[:, 1:] - slow[what][:, :-1]
-    before = slow[_OFFSET][:, :-1]
-
-    # A slow average counts only as far as the fast one bears it out, so it ends with the fault.
-    mean, middle = slow[_LEVEL][:, 1:], limits["centre"][:, None, s.MEAN]
-    fast = mean + jumps[_OFFSET]
-    lower, higher = np.minimum(mean, fast), np.maximum(mean, fast, out=fast)
-    np.maximum(lower, np.minimum(higher, middle, out=higher), out=signals[s.MEAN])
-    if (unlimited := limits["score_scale"] == 0).any():
-        signals[s.MEAN, unlimited] = mean[unlimited]
-    signals[s.JUMP] = level.unexplained(jumps[_OFFSET])
-    if level.centre.shape[1] > 1:  # After a change of mode, the averages are the last mode's.
-        moved = np.abs(level.centre - slow[_LEVEL][:, :-1] + before) * ~ramp
-        signals[s.JUMP][moved > SETTLED_MODE * models["reach"][:, None]] = 0
-    if hours is None:
-        signals[s.CALENDAR] = signals[s.CALENDAR_JUMP] = np.nan
-    else:
-        signals[s.CALENDAR] = values - np.clip(values, hours[:, :, 0], hours[:, :, 1])
-        signals[s.CALENDAR_JUMP] = jumps[_REMAINDER] + 0 * signals[s.CALENDAR]
-    signals[s.RESIDUAL] = level.residuals / level.noise
-    if (blind := prepared.missing | models["unwatched"][:, None]).any():
-        signals[:, blind] = np.nan
-    np.subtract(values, np.where(ramp, level.centre, 0), out=signals[s.LEVEL])
-    signals[s.REPEATS], signals[s.ABSENT] = prepared.repeats, prepared.absent
-    if (category := fixed["category"]).any():
-        np.copyto(signals, np.nan, where=category[:, None])
-    return signals.transpose(1, 2, 0, 3), before
+    lagging: Mask
+    """Whether a feature has yet to follow a change of mode."""
+    settling: Mask
+    """(k, t) whether that is all that is amiss in a row."""
 
 
 class Stack:
@@ -284,10 +215,6 @@ class Stack:
         if week is not None:
             self._weeks.items[place] = week
 
-    def forget_remainders(self, slot: int) -> None:
-        """For a stream whose cycles have changed."""
-        self.state["slow"][slot, _REMAINDER] = self.state["fast"][slot, _REMAINDER] = 0
-
     def rebase(
         self,
         slot: int,
@@ -312,10 +239,10 @@ class Stack:
         if reach_was is not None:
             fresh = fresh | (np.abs(state["trend"] + shift - offsets) > reach_was / 3)
         state["trend"] = np.where(fresh, offsets, state["trend"] + shift).clip(-reach, reach)
-        for average in (fast, slow):
-            average[_OFFSET] = np.where(fresh, offsets, average[_OFFSET] + shift)
-        slow[_LEVEL] = np.where(fresh, centre + offsets, slow[_LEVEL])
-        slow[_LEVEL] = np.where(ramp, slow[_OFFSET], slow[_LEVEL])
+        for average in (fast, slow[OFFSET]):
+            average[:] = np.where(fresh, offsets, average + shift)
+        slow[VALUE] = np.where(fresh, centre + offsets, slow[VALUE])
+        slow[VALUE] = np.where(ramp, slow[OFFSET], slow[VALUE])
         state["centre"] = centre
 
     def store(self, slots: Ints, state: Records) -> None:
@@ -338,17 +265,29 @@ class Stack:
             models, self._views.items, level, trend[:, :-1], prepared.missing, state["recent"]
         )
         state["trend"] = trend[:, -1]
-        state["centre"] = np.where(
-            np.isnan(level.centre[:, -1]), state["centre"], level.centre[:, -1]
-        )
         hours, jobs = self._hours(fixed["week"], times)
-        signals, before = _signals(fixed, state, prepared, level, hours)
+        clock = np.where(np.isnan(times), UNTIMED_STEP * positions, times)
+        signals, before, lagging, settling = follow_signals(
+            fixed, state, prepared, level, hours, clock
+        )
+        np.minimum(scores, 1, out=scores, where=settling)
         unwatched = models["unwatched"][:, None]
         if (blind := prepared.missing | unwatched).any():
             scores[blind.all(axis=2)] = np.nan
         trend = np.where(unwatched, np.nan, level.centre) + trend[:, :-1]
         return Scored(
-            fixed, prepared, level, innovations, trend, before, hours, jobs, signals, scores
+            fixed,
+            prepared,
+            level,
+            innovations,
+            trend,
+            before,
+            hours,
+            jobs,
+            signals,
+            scores,
+            lagging,
+            settling,
         )
 
     def rescore(self, slots: Ints, times: Floats, positions: Ints) -> Scored:

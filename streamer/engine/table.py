@@ -162,8 +162,6 @@ class Table:
         stack, slot = self.place(stream)
         stack.set_week(slot, week.record if week else None)
         stream.cycles = week.cycles if week else {}
-        if not stream.cycles:
-            stack.forget_remainders(slot)
 
     def _seat(self, stream: Stream, live: Live) -> None:
         layout, d = stream.layout, len(stream.layout.names)

@@ -32,7 +32,7 @@ MODE_VALUES = 16
 MODE_GAIN = 0.2
 """The share of the mean feature's variance that a split must explain. Less is not worth halving
 the rows of both fits."""
-MODE_GAP = 1.5
+MODE_GAP = 1.0
 """The gap that parts two modes, over the way from its edges to their quartiles."""
 DIRT_WEIGHT = 0.01
 """The correntropy weight below which a warm-up row is suspect. With 2 features: 6 deviations."""

@@ -253,18 +253,16 @@ def _clipped(models: Records, level: Level) -> Floats:
 
 
 def _choose_modes(raw: Floats, scaled: Floats, thresholds: Floats) -> Ints:
-    """(k, t) the mode with the lowest score, or the one that most features of a strange row fit.
+    """(k, t) the mode with the lowest score, unless more of the row's features fit another.
 
-    One feature that is far out can lie nearer to another mode, and draw the whole row there.
+    One feature that is far out, or that lags, can draw the whole row to the wrong mode. Half a
+    feature decides for a strange row, and a fifth of them all for an ordinary one.
     """
-    mode = raw.argmin(axis=1)
-    k, t = np.nonzero(raw.min(axis=1) > thresholds[:, None])
-    if len(k):
-        squares = np.square(scaled[k, :, t])
-        misfits = (squares / (squares + _MISFIT**2)).sum(axis=-1)
-        misfits[np.arange(len(k)), mode[k, t]] -= 0.5
-        mode[k, t] = misfits.argmin(axis=1)
-    return np.asarray(mode)
+    squares = np.square(scaled)
+    misfits = (squares / (squares + _MISFIT**2)).sum(axis=-1)
+    lead = np.where(raw.min(axis=1) > thresholds[:, None], 0.5, 0.5 + scaled.shape[-1] / 5)
+    lowest = np.arange(raw.shape[1])[:, None] == raw.argmin(axis=1)[:, None]
+    return np.asarray((misfits - lowest * lead[:, None]).argmin(axis=1))
 
 
 def _project(views: Records, offsets: Floats, missing: Mask) -> tuple[Floats, Floats, Floats]:

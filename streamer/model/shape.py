@@ -134,11 +134,14 @@ def _split(values: Floats) -> Mask | None:
     resolution = np.where(steps > 0, steps, np.inf).min(axis=1, keepdims=True)
     clarity = gaps / (edges + 4 * resolution)
     clarity[np.count_nonzero(steps, axis=1) < MODE_VALUES] = 0
-    column, at = np.unravel_index(clarity.argmax(), clarity.shape)
-    if clarity[column, at] < MODE_GAP:
+    if clarity.max() < MODE_GAP:
         return None
-    upper = values[:, column] > ordered[column, below[at]] + gaps[column, at] / 2
     whole = values.var(axis=0)
-    within = upper.mean() * values[upper].var(axis=0) + (~upper).mean() * values[~upper].var(axis=0)
-    explained = 1 - within[whole > 0] / whole[whole > 0]
-    return upper if explained.mean() >= MODE_GAIN else None
+    # The clearest gap may part too few rows to matter until a more even split has been made.
+    for merit in (clarity, (clarity >= MODE_GAP) * below * (n - above)):
+        column, at = np.unravel_index(merit.argmax(), merit.shape)
+        upper = values[:, column] > ordered[column, below[at]] + gaps[column, at] / 2
+        within = np.sum([side.mean() * values[side].var(axis=0) for side in (upper, ~upper)], 0)
+        if (1 - within[whole > 0] / whole[whole > 0]).mean() >= MODE_GAIN:
+            return upper
+    return None

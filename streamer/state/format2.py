@@ -330,7 +330,7 @@ PRESENCE = np.dtype(
         *((name, "?") for name in ("idle", "shared")),
     ]
 )
-_SIGNALS = 8
+_SIGNALS = 7
 
 
 @cache
@@ -352,9 +352,12 @@ def state_layout(d: int) -> np.dtype[Any]:
             ("history", [(name, "<f8", (d,)) for name in history]),
             ("extremes", extremes_layout(d)),
             ("trend", "<f8", (d,)),
-            ("slow", "<f8", (3, d)),
-            ("fast", "<f8", (2, d)),
+            ("slow", "<f8", (2, d)),
+            ("fast", "<f8", (d,)),
+            ("residual", "<f8", (d,)),
             ("centre", "<f8", (d,)),
+            ("left", "<f8", (d,)),
+            ("left_at", "<f8"),
             ("recent", "<f8"),
         ]
     )

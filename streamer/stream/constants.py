@@ -86,23 +86,30 @@ LEAST_BLOCKS = 4
 """With fewer, a signal has no limit yet."""
 FAST_WEIGHT, SLOW_WEIGHT = 0.5, 0.07
 """A new record's weight in the averages of about 3 and about 28 records."""
+RESIDUAL_WEIGHT = 0.2
+"""The same in a residual's average, which has a third of its noise."""
 FAR_OUT = 1.5
 """A value enters those averages as at most this many times its limit."""
 SETTLED_MODE = 0.03
 """Jumps count once the slow average is this near the mode, as a share of the trend's reach."""
+SETTLING = 2 * HOUR
+"""After a change of mode, a few features may lag for this long, as a machine warms up or cools."""
+LAGGING, STRAYING = 1.5, 6.0
+"""Deviations. A feature lags while it is the first away from its mode, towards the one before. A
+record is a fault all the same if a feature is the second off that way."""
 AFTERMATH = 64
 """Records after an incident in which no average opens one: the slow one is still returning."""
-MARGIN_FOR_FEATURES = 0.38
+MARGIN_FOR_FEATURES = 0.44
 """Added to a margin for each e-fold of features, as each is a further chance to pass a limit."""
-MARGIN_FOR_YOUTH, YOUNGEST = 0.45, 6 * HOUR
+MARGIN_FOR_YOUTH, YOUNGEST = 0.38, 6 * HOUR
 """The same for each e-fold by which a stream is younger than a week, down to this age."""
-MARGIN_FOR_FEW, ENOUGH_RECORDS = 0.25, 1024
+MARGIN_FOR_FEW, ENOUGH_RECORDS = 0.4, 1024
 """Or, if that is more, this for each e-fold by which it has had fewer records than these."""
-MARGIN_WITHOUT_TIMES = 0.7
+MARGIN_WITHOUT_TIMES = 1.4
 """For a stream whose age is unknown, and whose days no calendar explains."""
-YOUTH_FOR_SCORES = 0.28
+YOUTH_FOR_SCORES = 0.23
 """The share of the margin for youth that the score gets: its calibration has one of its own."""
-HOLD = 0.25
+HOLD = 0.17
 """The share of the score's or the calendar's limit above which an open incident stays open."""
 MOST_USUAL_REPEATS, STUCK_RECORDS = 8, 32
 """A feature that never repeats a value more often is stuck after four times as many and 32 more."""
@@ -112,7 +119,7 @@ PEER_CAUTION = 1.5
 # Incidents
 
 CALM_RECORDS, MOST_CALM_RECORDS = 48, 1024
-"""Ordinary records that end an incident: a quarter of its length, within these bounds..."""
+"""Ordinary records that end an incident: half its length, within these bounds..."""
 CALM, LEAST_CALM_RECORDS = 0.75 * HOUR, 3
 """...or, on a slow stream, this long and at least this many."""
 FLAP_RECORDS = 4096

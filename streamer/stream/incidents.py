@@ -110,7 +110,7 @@ class Incident(msgspec.Struct, kw_only=True):
         incidents that came just before this one.
         """
         since, seconds = positions - self.last, times - self.last_time
-        needed = min(max(CALM_RECORDS << flaps, (self.last - self.first) // 4), MOST_CALM_RECORDS)
+        needed = min(max(CALM_RECORDS << flaps, (self.last - self.first) // 2), MOST_CALM_RECORDS)
         calm = (since >= needed) | (since >= LEAST_CALM_RECORDS) & (seconds >= CALM)
         if own is not None:
             timed = np.abs(seconds) >= np.where(own, GUEST_CALM, GUEST_GONE)

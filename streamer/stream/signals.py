@@ -15,13 +15,12 @@ import numpy as np
 from streamer.model.arrays import Column, Floats, Ints, Mask, Records, pick, select
 from streamer.stream import constants as c
 
-LEVEL, MEAN, JUMP, CALENDAR, CALENDAR_JUMP, RESIDUAL, REPEATS, ABSENT = range(8)
+SIGNALS = 7
+LEVEL, MEAN, JUMP, CALENDAR, RESIDUAL, REPEATS, ABSENT = range(SIGNALS)
 """A feature's value; its slow average; its fast average less its slow one, given the others; how
-far it is outside the range of its hour; a jump away from the middle of that range; how far it is
-from what the other features imply, in deviations; the readings since it last changed; and the
-records since its last reading."""
-SIGNALS = 8
-SEQUENTIAL = [MEAN, JUMP, CALENDAR, CALENDAR_JUMP, REPEATS, ABSENT]
+far it is outside the range of its hour; how far it is from what the other features imply, in
+deviations and averaged; the readings since it last changed; and the records since its last one."""
+SEQUENTIAL = [MEAN, JUMP, CALENDAR, RESIDUAL, REPEATS, ABSENT]
 """Those that mean something only for the consecutive records of one key."""
 PEERS = CALENDAR
 """The shared stream has no calendar, and in its place a value over its key's limit in `Peers`."""
@@ -30,22 +29,21 @@ BEYOND_MODEL = [CALENDAR, REPEATS]
 
 _TOWARDS_CENTRE = np.array([-1.0, 1.0])[:, None, None]
 """The sign of a limit's centre in the height of a signal, and in that of its negative."""
-_AVERAGES, _STATES = [MEAN, JUMP, CALENDAR_JUMP], [LEVEL, CALENDAR, RESIDUAL, REPEATS]
+_AVERAGES, _STATES = [MEAN, JUMP], [LEVEL, CALENDAR, RESIDUAL, REPEATS]
 
 _NEVER = 1e6
 # A limit lies a margin above the second highest block, so that a fault does not raise it for its
 # own return; or a smaller one above the highest. The last column is the least height in deviations.
 _RULES = np.array(
     [
-        [_NEVER, 0.35, 0.2],  # LEVEL
-        [0.2, 1.5, 0.6],  # MEAN
-        [_NEVER, 0.85, 0.3],  # JUMP
-        [_NEVER, 1.2, 0.6],  # CALENDAR
-        [_NEVER, 1.0, 0.5],  # CALENDAR_JUMP
-        [0.15, 1.5, 3.0],  # RESIDUAL
+        [_NEVER, 0.25, 0.2],  # LEVEL
+        [0.4, 1.5, 0.6],  # MEAN
+        [_NEVER, 0.4, 0.3],  # JUMP
+        [_NEVER, 0.8, 0.6],  # CALENDAR
+        [0.15, 2.5, 1.5],  # RESIDUAL
     ]
 )
-_SCORE_MARGINS, _LEAST_SCORE_LIMIT = np.array([_NEVER, 0.1, 1.1]), 3.1
+_SCORE_MARGINS, _LEAST_SCORE_LIMIT = np.array([_NEVER, 0.0, 2.0]), 3.3
 """The last margin is over a typical block: a far-out fault counts however often it returns."""
 
 

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.signal import lfilter
 
 from streamer.records import Feature
-from tests.support.engine import Feed, batch, engine, noise
+from tests.support.engine import Feed, batch, clock, engine, noise, pump
 
 RECORDS = 3000
 FEATURES = [
@@ -113,3 +114,17 @@ def test_a_sealed_segment_is_stored_once_and_deleted_when_it_slides_out():
                 (written if data else deleted).append(name)
     assert len(written) <= len(set(written)) + 2  # An early refit stores the open one too.
     assert len(set(written) - set(deleted)) == 16
+
+
+def test_single_records_change_nothing_on_a_machine_with_modes():
+    times = clock(1, minutes=1)
+    values = pump(np.tile(np.repeat([0.3, 0.9], 60), 12))
+    values[:, 3] = lfilter([0.2], [1, -0.8], values[:, 3])
+    values[1000:1010, 1] += 3
+    whole, single = Feed(engine()).send(values, times=times), Feed(engine())
+    for row in range(len(times)):
+        single.send(values[row : row + 1], times=times[row : row + 1])
+    assert len(whole.engine.inspect("").modes) == 2
+    np.testing.assert_array_equal(single.scores, whole.scores)
+    assert single.events == whole.events != []
+    assert single.engine.dump(whole=True) == whole.engine.dump(whole=True)

@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
+from scipy.signal import lfilter
 
+from streamer.model.shape import find_modes
 from streamer.records import Feature
 from tests.support.engine import clock, day_of, during, noise, pump, run
 
@@ -99,3 +101,47 @@ def test_one_faulty_feature_does_not_draw_its_record_into_another_mode(start, fe
     (event,) = [one for one in run(values).opened("novelty") if one.source.row >= start]
     assert event.features[0].name == f"f{feature}"
     assert event.features[0].expected == pytest.approx(healthy[event.source.row, feature], rel=0.1)
+
+
+def warming_pump(times, seed):
+    """Three speeds, and a temperature that takes an hour to follow."""
+    load = np.random.default_rng(seed).choice([0.3, 0.6, 0.9], len(times) // 400 + 1)
+    load = load.repeat(400)[: len(times)]
+    heat = 20 + lfilter([0.04], [1, -0.96], 30 * load) + 0.3 * noise(len(times), 1, seed=seed)[:, 0]
+    return np.column_stack([pump(load, seed), heat]), np.flatnonzero(np.diff(load)) + 1
+
+
+@SEEDS
+def test_a_temperature_that_lags_a_change_of_speed_is_no_incident(seed):
+    times = clock(14, minutes=1)
+    values, _ = warming_pump(times, seed)
+    assert [one for one in run(values, times=times).of_type("opened") if day_of(one) > 7] == []
+
+
+def test_a_fault_is_found_while_a_temperature_lags_and_so_is_one_that_never_follows():
+    times = clock(12, minutes=1)
+    values, changes = warming_pump(times, 0)
+    first, second = changes[-7], changes[-5]
+    values[first + 5 : first + 15, 3] += 1.5
+    values[second : second + 400, 4] = values[second - 1, 4] + 0.3 * noise(400, 1)[:, 0]
+    shaking, stuck = [one for one in run(values, times=times).opened("novelty") if day_of(one) > 7]
+    assert (shaking.source.row, shaking.features[0].name) == (first + 5, "f3")
+    assert stuck.features[0].name == "f4"
+    assert second < stuck.source.row <= second + 125
+
+
+def test_a_rare_speed_with_the_clearest_gap_does_not_keep_the_others_in_one_mode():
+    levels = np.repeat([0, 1, 2.3], [1970, 1970, 60])
+    values = np.column_stack([levels[:, None] + 0.03 * noise(4000, 2), noise(4000, 2, seed=1)])
+    assert [len(rows) for rows in find_modes(values)][:2] == [1970, 1970]
+
+
+@SEEDS
+def test_a_small_lasting_break_of_a_relation_opens_an_incident(seed):
+    times = clock(10, minutes=1)
+    values = pump(0.55 + 0.25 * np.sin(2 * np.pi * times / 86400), seed)
+    fault = during(times, 9, 12, 2)
+    values[fault, 2] += 2
+    (event,) = [one for one in run(values, times=times).opened("novelty") if day_of(one) > 7]
+    assert fault[event.source.row]
+    assert event.features[0].name == "f2"
