@@ -11,8 +11,9 @@ from streamer.model.arrays import Floats
 
 _SOFTNESS = 4.0
 """Of the softplus. At 4, a typical row scores 0.17, and scores above 1 are as good as unchanged."""
-_ALIKE = 0.5
-"""Raw scores this close are taken for the same row."""
+_ALIKE, _SAME = 0.5, 0.2
+"""Raw scores within the first are alike, and a bulk within the second is one repeated row. A
+feature that is spread evenly has a wider bulk than that."""
 
 
 class Calibration(msgspec.Struct, frozen=True):
@@ -49,7 +50,7 @@ def tail_quantile(scores: Floats, rate: float, heaviest_tail: float) -> float:
     if middle - low > _ALIKE:
         # Farther out than this, a tail would have no mean: those are faults that slipped in.
         high = min(high, middle + ratio * (middle - low))
-    elif low - quartile < _ALIKE and nearly_all - low <= _ALIKE:
+    elif low - quartile < _SAME and nearly_all - low <= _ALIKE:
         # Nearly all rows are the same, so what has come twice is a usual other value. The next
         # step beyond it may be one too, though it has yet to show, and scores four times as high.
         high = max(high, low + 4 * (float(np.partition(scores, -2)[-2]) - low))
