@@ -7,14 +7,17 @@ from streamer.model.arrays import Floats, Mask, Records, moving_average
 from streamer.stream import signals as s
 from streamer.stream.columns import Prepared
 from streamer.stream.constants import (
+    BASELINE_WEIGHT,
     FAR_OUT,
     FAST_WEIGHT,
     LAGGING,
     RESIDUAL_WEIGHT,
     SETTLED_MODE,
     SETTLING,
+    SHARPNESS,
     SLOW_WEIGHT,
     STRAYING,
+    UNEXPLAINED,
 )
 
 OFFSET, VALUE = range(2)
@@ -40,24 +43,22 @@ def follow_signals(
         _move(state["slow"][:, at], own, SLOW_WEIGHT) for at, own in enumerate((offsets, levels))
     ]
     before = slow[OFFSET][:, :-1]
-    jumps = _move(state["fast"], offsets, FAST_WEIGHT)[:, 1:] - before
+    fast = _move(state["fast"], offsets, FAST_WEIGHT)
+    leads = fast[:, 1:] - before
 
     # A slow average counts only as far as the fast one bears it out, so it ends with the fault.
     mean, middle = slow[VALUE][:, 1:], limits["centre"][:, None, s.MEAN]
-    fast = mean + jumps
-    lower, higher = np.minimum(mean, fast), np.maximum(mean, fast, out=fast)
+    lately = mean + leads
+    lower, higher = np.minimum(mean, lately), np.maximum(mean, lately, out=lately)
     np.maximum(lower, np.minimum(higher, middle, out=higher), out=signals[s.MEAN])
     if (unlimited := limits["score_scale"] == 0).any():
         signals[s.MEAN, unlimited] = mean[unlimited]
-    signals[s.JUMP] = level.unexplained(jumps)
+    signals[s.JUMP] = level.unexplained(leads - SHARPNESS * (fast[:, :-1] - before))
     if hours is None:
         signals[s.CALENDAR] = np.nan
     else:
         signals[s.CALENDAR] = values - np.clip(values, hours[:, :, 0], hours[:, :, 1])
-    residuals = level.residuals / level.noise
-    # Likewise, a residual's average counts only as far as the residual itself bears it out.
-    lasting = _move(state["residual"], residuals, RESIDUAL_WEIGHT)[:, 1:]
-    np.clip(lasting, np.minimum(residuals, 0), np.maximum(residuals, 0), out=signals[s.RESIDUAL])
+    signals[s.RESIDUAL] = _lasting_residuals(state, level)
     lagging: Mask = np.zeros(values.shape, bool)
     settling: Mask = np.zeros(clock.shape, bool)
     if (modal := models["mode_count"] > 1).any():  # After a change, averages are the last mode's.
@@ -75,6 +76,15 @@ def follow_signals(
     if (category := fixed["category"]).any():
         np.copyto(signals, np.nan, where=category[:, None])
     return signals.transpose(1, 2, 0, 3), before, lagging, settling
+
+
+def _lasting_residuals(state: Records, level: scoring.Level) -> Floats:
+    """(k, t, d) each residual's average, as far as the residual itself bears it out."""
+    residuals = level.residuals / level.noise
+    baseline = _move(state["baseline"], residuals, BASELINE_WEIGHT)[:, :-1]
+    residuals = residuals - (level.noise > UNEXPLAINED) * baseline
+    lasting = _move(state["residual"], residuals, RESIDUAL_WEIGHT)[:, 1:]
+    return np.asarray(np.clip(lasting, np.minimum(residuals, 0), np.maximum(residuals, 0)))
 
 
 def _lagging(

@@ -29,8 +29,8 @@ def state_layout(d: int) -> np.dtype[Any]:
 
     `left` is that of the mode before, and `left_at` the time of the change.
     """
-    shapes = {"trend": (d,), "slow": (2, d), "fast": (d,), "residual": (d,)}
-    averages = [(name, "f8", shape) for name, shape in shapes.items()]
+    averages = [(name, "f8", (d,)) for name in ("trend", "fast", "residual", "baseline")]
+    averages.append(("slow", "f8", (2, d)))
     records = [("history", history_layout(d)), ("extremes", s.extremes_layout(d))]
     modes = [("centre", "f8", (d,)), ("left", "f8", (d,)), ("left_at", "f8")]
     return np.dtype([*records, *averages, *modes, ("recent", "f8")])

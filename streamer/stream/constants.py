@@ -88,6 +88,12 @@ FAST_WEIGHT, SLOW_WEIGHT = 0.5, 0.07
 """A new record's weight in the averages of about 3 and about 28 records."""
 RESIDUAL_WEIGHT = 0.2
 """The same in a residual's average, which has a third of its noise."""
+BASELINE_WEIGHT, UNEXPLAINED = 0.005, 0.4
+"""A feature of which the others leave more than this, in deviations, may creep with the season.
+Its residual counts from an average of about 400 records."""
+SHARPNESS = 0.6
+"""A jump is measured from this much of the fast average and the rest of the slow one. The slow one
+alone trails a daily swing so far that spikes hide in the gap."""
 FAR_OUT = 1.5
 """A value enters those averages as at most this many times its limit."""
 SETTLED_MODE = 0.03

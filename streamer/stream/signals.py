@@ -17,7 +17,7 @@ from streamer.stream import constants as c
 
 SIGNALS = 7
 LEVEL, MEAN, JUMP, CALENDAR, RESIDUAL, REPEATS, ABSENT = range(SIGNALS)
-"""A feature's value; its slow average; its fast average less its slow one, given the others; how
+"""A feature's value; its slow average; how far its fast average leaps, given the others; how
 far it is outside the range of its hour; how far it is from what the other features imply, in
 deviations and averaged; the readings since it last changed; and the records since its last one."""
 SEQUENTIAL = [MEAN, JUMP, CALENDAR, RESIDUAL, REPEATS, ABSENT]
@@ -37,8 +37,8 @@ _NEVER = 1e6
 _RULES = np.array(
     [
         [_NEVER, 0.25, 0.2],  # LEVEL
-        [0.4, 1.5, 0.6],  # MEAN
-        [_NEVER, 0.4, 0.3],  # JUMP
+        [0.3, 1.5, 0.6],  # MEAN
+        [_NEVER, 0.4, 0.2],  # JUMP
         [_NEVER, 0.8, 0.6],  # CALENDAR
         [0.15, 2.5, 1.5],  # RESIDUAL
     ]
