@@ -30,10 +30,9 @@ def state_layout(d: int) -> np.dtype[Any]:
     `left` is that of the mode before, and `left_at` the time of the change.
     """
     averages = [(name, "f8", (d,)) for name in ("trend", "fast", "residual", "baseline")]
-    averages.append(("slow", "f8", (2, d)))
     records = [("history", history_layout(d)), ("extremes", s.extremes_layout(d))]
     modes = [("centre", "f8", (d,)), ("left", "f8", (d,)), ("left_at", "f8")]
-    return np.dtype([*records, *averages, *modes, ("recent", "f8")])
+    return np.dtype([*records, *averages, ("slow", "f8", (2, d)), *modes, ("recent", "f8")])
 
 
 def blank_state(d: int) -> Records:
