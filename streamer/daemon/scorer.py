@@ -79,7 +79,8 @@ class Scorer:
         self._deliver_refits()
         if not self.busy or self._stalled:
             return None
-        result = self.pipeline.advance()
+        with self._shared.workers.paused():
+            result = self.pipeline.advance()
         self._submit_refits()
         if result is None:
             # A try costs time for every waiting key, so with many it is not made for each.
