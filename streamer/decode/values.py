@@ -19,6 +19,8 @@ Cell = Any
 Record = dict[str, Cell]
 """A record's fields, nested ones under dotted names."""
 
+_FULL_WIDTH = str.maketrans("\uff0b\uff0d\uff0e", "+-.")
+"""`float` reads the digits of an East Asian keyboard, but not its signs and point."""
 _BOOLEANS = {"true": 1.0, "false": 0.0}
 _BLANKS = frozenset(["", "-", "?", "na", "n/a", "#n/a", "nan", "null", "none", "nil"])
 _NORMAL_LABELS = frozenset(["normal", "normal.", "benign", "ok", "no", "good"])
@@ -34,15 +36,19 @@ class Tag(str):
 def to_number(cell: Cell) -> float:
     """NaN where the cell is no number.
 
-    >>> [to_number(cell) for cell in (2, " 1.5 ", "True", None, "high")]
-    [2.0, 1.5, 1.0, nan, nan]
+    >>> [to_number(cell) for cell in (2, " 1.5 ", "True", None, "high", "\\uff11\\uff0e5")]
+    [2.0, 1.5, 1.0, nan, nan, 1.5]
     """
     try:
         return float(cell)
     except OverflowError:
         return math.inf
     except (TypeError, ValueError):
-        return _BOOLEANS.get(cell.strip().lower(), math.nan) if isinstance(cell, str) else math.nan
+        if not isinstance(cell, str):
+            return math.nan
+        if not cell.isascii() and (narrow := cell.translate(_FULL_WIDTH)) != cell:
+            return to_number(narrow)
+        return _BOOLEANS.get(cell.strip().lower(), math.nan)
 
 
 def to_numbers(cells: Sequence[Cell]) -> NDArray[np.float64]:
