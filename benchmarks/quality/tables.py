@@ -205,11 +205,10 @@ def feedback(bench):
 
 
 def ablation(bench):
-    """The plant is that of the first seed at the middle rate, and the long streams are NAB's."""
+    """The plant is that of the first seed at the middle rate."""
     short = ["AUROC", "AP", "events with an incident", "false incidents per 10,000 rows"]
-    yield ["", "faults found", "false incidents", "NAB", *short]
+    yield ["", "faults found", "false incidents", *short]
     minutes = float(np.median(bench.minutes))
-    nab = [one for one in bench.long if one.family == "nab"]
     for name, recipe in ({"the defaults": None} | ABLATIONS).items():
         outcome = _plant_outcome(bench.seeds[0], minutes, bench.plant_days, recipe)
         means = formatted(by_family(bench.short, bench.runs(bench.short, recipe))["mean"])
@@ -217,7 +216,6 @@ def ablation(bench):
             name,
             f"{outcome.found} of {len(outcome.delays)}",
             str(len(outcome.false)),
-            f"{long.nab(nab, bench.runs(nab, recipe)):.1f}",
             *(means[list(FORMATS).index(column)] for column in short),
         ]
 
