@@ -1,5 +1,9 @@
 """The soak's trials of one failure each. Each returns whether it passed, and a line of results."""
 
+import difflib
+import itertools
+import pprint
+import sys
 import time
 from contextlib import ExitStack, contextmanager
 from datetime import datetime
@@ -112,5 +116,8 @@ def compare(broker, daemon, topic, settings):
             for found, dead in (seen, expected)
         )
     same = bool(events) and seen == expected
+    if not same:
+        lines = (pprint.pformat(one, width=200).splitlines() for one in (expected, seen))
+        print(*itertools.islice(difflib.unified_diff(*lines), 60), sep="\n", file=sys.stderr)
     verdict = "the same as" if same else "NOT those of"
     return same, f"{events:,} events and {letters:,} dead letters, {verdict} an undisturbed run"
