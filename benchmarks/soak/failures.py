@@ -110,10 +110,10 @@ def compare(broker, daemon, topic, settings):
         broker.wait_until_consumed(calm.group, topic, timeout=600)
     seen, expected = workload.published(broker, daemon), workload.published(broker, calm)
     events, letters = (sum(map(len, kind.values())) for kind in seen)
-    if topic != daemon.topic:  # A re-keyed message's dead letter names its place in the input.
+    if topic != daemon.topic:
         seen, expected = (
-            (found, sorted(repr(value) for some in dead.values() for _, value in some))
-            for found, dead in (seen, expected)
+            (seen[0], _copied_letters(broker, daemon)),
+            (expected[0], _copied_letters(broker, calm)),
         )
     same = bool(events) and seen == expected
     if not same:
@@ -121,3 +121,10 @@ def compare(broker, daemon, topic, settings):
         print(*itertools.islice(difflib.unified_diff(*lines), 60), sep="\n", file=sys.stderr)
     verdict = "the same as" if same else "NOT those of"
     return same, f"{events:,} events and {letters:,} dead letters, {verdict} an undisturbed run"
+
+
+def _copied_letters(broker, daemon):
+    """Values alone, as their places are those in the input. What was too large was never copied."""
+    letters = broker.read(daemon.dead_letter_topic)
+    copied = [one for one in letters if dict(one.headers)["streamer.reason"] != b"too_large"]
+    return sorted(repr(one.value) for one in copied)

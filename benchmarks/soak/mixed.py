@@ -142,7 +142,8 @@ class Site:
                 # Only one that starts while it cannot reach the broker may end by itself.
                 if replica.process.poll() not in (None, 0, -signal.SIGKILL, -signal.SIGTERM):
                     unreachable = re.search("cannot (be )?reach", replica.output[-300:])
-                    assert unreachable and not replica.logs("started"), replica.output[-5000:]
+                    told = f"{replica.output[-5000:]}exit code {replica.process.poll()}"
+                    assert unreachable and not replica.logs("started"), told
             for host, replica in list(self.replicas.items()):
                 if replica.process.poll() is not None:
                     self._start(host)
