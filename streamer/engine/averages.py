@@ -11,6 +11,7 @@ from streamer.stream.constants import (
     FAR_OUT,
     FAST_WEIGHT,
     LAGGING,
+    OVERSHOOT,
     RESIDUAL_WEIGHT,
     SETTLED_MODE,
     SETTLING,
@@ -63,7 +64,7 @@ def follow_signals(
     settling: Mask = np.zeros(clock.shape, bool)
     if (modal := models["mode_count"] > 1).any():  # After a change, averages are the last mode's.
         moved = np.abs(level.centre - slow[VALUE][:, :-1] + before) * ~ramp * modal[:, None, None]
-        signals[s.JUMP][moved > SETTLED_MODE * models["reach"][:, None]] = 0
+        signals[s.JUMP, (moved > SETTLED_MODE * models["reach"][:, None]).any(axis=2)] = 0
         lagging = _lagging(models, state, level, slow, clock)
         near = lagging | (np.abs(level.scaled) < STRAYING)
         settling[:] = lagging.any(axis=2) & near.all(axis=2)
@@ -90,7 +91,7 @@ def _lasting_residuals(state: Records, level: scoring.Level) -> Floats:
 def _lagging(
     models: Records, state: Records, level: scoring.Level, slow: list[Floats], clock: Floats
 ) -> Mask:
-    """(k, t, d) the few features, such as a temperature, that have yet to follow a new mode."""
+    """(k, t, d) the features, such as a temperature, that have yet to follow a new mode."""
     modal = (models["mode_count"] > 1)[:, None]
     steady = ~models["unwatched"][:, None] & (models["slopes"][:, None] == 0) & modal[..., None]
     centres = np.concatenate([state["centre"][:, None], level.centre], axis=1)
@@ -106,9 +107,11 @@ def _lagging(
     now, lately = back * level.offsets, back * slow[OFFSET][:, :-1]
     earlier = back * (slow[VALUE][:, :-1] - level.centre)
     on_way = steady & (now > 0) & (now < earlier + STRAYING / 2)
-    few = 2 * (on_way & (now > STRAYING)).sum(axis=2) < steady.sum(axis=2)
-    recent = np.abs(clock - left_at) < SETTLING
-    return np.asarray(on_way & (np.maximum(now, lately) > LAGGING) & (few & recent)[..., None])
+    since, far = np.abs(clock - left_at)[..., None], steady & (np.abs(level.scaled) > STRAYING)
+    lagging = on_way & (np.maximum(now, lately) > LAGGING) & (since < SETTLING)
+    lagging |= far & (since < OVERSHOOT)
+    # One feature alone does not bear a mode out: it may be the one at fault.
+    return np.asarray(lagging & ((steady & ~far).sum(axis=2, keepdims=True) > 1))
 
 
 def _clip_far(offsets: Floats, levels: Floats, limits: Records) -> tuple[Floats, Floats]:

@@ -33,14 +33,13 @@ def contributions(
         index_of(model.columns, layout.names),
         index_of(layout.names, model.columns),
     )
-    arrived = ~scored.lagging[at]
-    view, scaled = model.modes[level.mode[at]], select(level.scaled[at] * arrived, to_model, 0)
-    blind = scored.prepared.missing[at] | (from_model < 0) | ~arrived
+    view, scaled = model.modes[level.mode[at]], select(level.scaled[at], to_model, 0)
+    blind, arrived = scored.prepared.missing[at] | (from_model < 0), ~scored.lagging[at]
 
     excesses = s.excess(limits, scored.signals[at])[: s.ABSENT]
     signal = int(excesses.max(axis=1).argmax())
     if signal == s.RESIDUAL or excesses.max() <= scored.scores[at] * limits["score_scale"]:
-        seen = [(view, scaled)]
+        seen = [(view, select(level.scaled[at] * arrived, to_model, 0))]
         if model.time:
             seen.append((model.time, select(scored.innovations[at] * arrived, to_model, 0)))
         shares, signal = select(blame(seen, MOST_CONTRIBUTIONS), from_model, 0), s.RESIDUAL
@@ -49,7 +48,7 @@ def contributions(
         shares = np.where(shares > min(shares.max(), 1) / 2, shares, 0) / shares.sum()
     chosen = _main_features(layout, shares, blind)
 
-    doubtful = blind | np.isin(layout.owners, list(chosen))
+    doubtful = blind | ~arrived | np.isin(layout.owners, list(chosen))
     offsets = implied(view, scaled, select(doubtful, to_model, True))
     expected = level.centre[k, t % level.centre.shape[1]] + select(offsets, from_model, 0)
     if signal == s.JUMP:

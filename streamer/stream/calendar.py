@@ -137,7 +137,9 @@ class Calendar(msgspec.Struct):
             scores[day - self.today] = self.past[day].scores
         record, (daily, weekly) = np.zeros((), week_layout(len(names))), _cycles(ranges)
         cyclic = (daily | weekly) & (len(known) >= LEAST_DAYS)
-        jobs = np.maximum(scores[-7:], scores[-2:].min(axis=0))
+        # One that came in both weeks before may have skipped the last, as for summer time.
+        jobs = np.maximum(scores[-7:], np.minimum(scores[-14:-7], scores[-21:-14]))
+        jobs = np.maximum(jobs, scores[-2:].min(axis=0))
         if not (cyclic.any() or jobs.max() > 1):
             return None
         weeks = ranges.reshape(-1, 7, SLOTS, 2, len(names))

@@ -98,8 +98,9 @@ FAR_OUT = 1.5
 """A value enters those averages as at most this many times its limit."""
 SETTLED_MODE = 0.03
 """Jumps count once the slow average is this near the mode, as a share of the trend's reach."""
-SETTLING = 2 * HOUR
-"""After a change of mode, a few features may lag for this long, as a machine warms up or cools."""
+SETTLING, OVERSHOOT = 2 * HOUR, HOUR / 2
+"""After a change of mode, features may lag for the first, as a machine warms up or cools. For the
+second they may be off in either direction, as a burner is until its oven is hot."""
 LAGGING, STRAYING = 1.5, 6.0
 """Deviations. A feature lags while it is the first away from its mode, towards the one before. A
 record is a fault all the same if a feature is the second off that way."""

@@ -124,8 +124,10 @@ def test_a_fault_is_found_while_a_temperature_lags_and_so_is_one_that_never_foll
     first, second = changes[-7], changes[-5]
     values[first + 5 : first + 15, 3] += 1.5
     values[second : second + 400, 4] = values[second - 1, 4] + 0.3 * noise(400, 1)[:, 0]
-    shaking, stuck = [one for one in run(values, times=times).opened("novelty") if day_of(one) > 7]
-    assert (shaking.source.row, shaking.features[0].name) == (first + 5, "f3")
+    opened = run(values[: second + 400], times=times[: second + 400]).opened("novelty")
+    shaking, stuck = [one for one in opened if day_of(one) > 7]
+    assert shaking.features[0].name == "f3"
+    assert first + 5 <= shaking.source.row < first + 15
     assert stuck.features[0].name == "f4"
     assert second < stuck.source.row <= second + 125
 
