@@ -130,7 +130,9 @@ class Gather(Stage):
         return Staged(vectors, late, self._notices.take())
 
     def flush(self, quiet: float) -> Staged:
-        now = max(self._clock, self._latest) + quiet - self._given.wait
+        # The last record may have a wrong clock. A mere pause does not make it believed.
+        believed = quiet >= self._given.wait + self._given.span
+        now = max(self._clock, self._latest if believed else -math.inf) + quiet - self._given.wait
         for number in sorted(n for n in self._spans if (n + 1) * self._given.span <= now):
             self._close(number)
             if number * self._given.span <= self._clock + GRACE:

@@ -172,3 +172,9 @@ def test_open_spans_are_dropped_when_the_measures_change():
     changed = Staging(gathering({"requests": {}}))
     changed.stage.load(parts)
     assert counts(changed.push([request(1)]).flush()) == [(60, 1)]
+
+
+def test_a_pause_after_one_record_from_the_future_closes_no_span():
+    result = Staging(gathering()).push([request(1), request(2), request(86_400)])
+    assert result.flush(1).vectors == []
+    assert counts(result.push([request(3)]).flush()) == [(60, 3), (86_460, 1)]
