@@ -15,6 +15,11 @@ class Inbox:
     def __bool__(self) -> bool:
         return bool(self._runs)
 
+    @property
+    def first(self) -> int:
+        """The offset of the first message that waits."""
+        return int(self._runs[0].offsets[0])
+
     def put(self, messages: Messages) -> int:
         """Add those that have not been here before, and return their size."""
         _, messages = _split(messages, self.next)

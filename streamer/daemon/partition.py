@@ -160,6 +160,9 @@ class Partition:
 
     def _prepare_batch(self, now: float) -> None:
         """All that happens between two batches, other than by the input."""
+        if self.inbox and not self.scorer.busy and self.inbox.first >= self._published:
+            # What was published may end in transaction markers, or in aborted messages.
+            self.position = max(self.position, self._published)
         if self.scorer.busy or self.position < self._published:
             return
         if self._recovery:

@@ -1,9 +1,11 @@
 """A start after things have changed: incidents still resolve, and unusable state is kept."""
 
-import pytest
-from kafka import KafkaConsumer, OffsetAndMetadata, TopicPartition
+import itertools
 
-from tests.support.workload import assert_paired, send
+import pytest
+from kafka import KafkaConsumer, KafkaProducer, OffsetAndMetadata, TopicPartition
+
+from tests.support.workload import assert_paired, messages, published, send, undisturbed
 
 
 def learned(broker, start, client="kafka-python"):
@@ -93,3 +95,20 @@ def test_an_incident_resolves_under_its_id_after_a_kill_and_a_change(
     events = broker.read_json(first.alerts_topic)
     assert_paired(events)
     assert {event["incident"] for event in events[len(before) :]} == {before[-1]["incident"]}
+
+
+def test_what_follows_a_committed_offset_among_markers_is_published(broker, start, client):
+    """As after a crash: the group is past the checkpoint, and past the last message before it."""
+    first = learned(broker, start, client)
+    with KafkaProducer(bootstrap_servers=broker.address, transactional_id=first.topic) as producer:
+        producer.init_transactions()
+        producer.begin_transaction()
+        for key, value in itertools.islice(messages(0, pumps=1), 250, 280):
+            producer.send(first.topic, value, key)
+        producer.commit_transaction()
+    move_group(broker, first, 281)
+    send(broker, first.topic, 280, 450)
+
+    daemon = start(first.topic, client)
+    broker.wait_until_consumed(daemon.group, daemon.topic)
+    assert published(broker, daemon)[0] == undisturbed(broker, daemon.topic)[0] != {}
