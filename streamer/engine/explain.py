@@ -38,11 +38,14 @@ def contributions(
 
     excesses = s.excess(limits, scored.signals[at])[: s.ABSENT]
     signal = int(excesses.max(axis=1).argmax())
-    if signal == s.RESIDUAL or excesses.max() <= scored.scores[at] * limits["score_scale"]:
+    if excesses.max() <= scored.scores[at] * limits["score_scale"]:
         seen = [(view, select(level.scaled[at] * arrived, to_model, 0))]
         if model.time:
             seen.append((model.time, select(scored.innovations[at] * arrived, to_model, 0)))
         shares, signal = select(blame(seen, MOST_CONTRIBUTIONS), from_model, 0), s.RESIDUAL
+    elif signal == s.RESIDUAL:  # Its partners have residuals too, but smaller ones.
+        shares = np.square(np.nan_to_num(scored.signals[at][signal]))
+        shares = np.where(shares == shares.max(), shares, 0) / shares.sum()
     else:
         shares = np.square(excesses[signal])
         shares = np.where(shares > min(shares.max(), 1) / 2, shares, 0) / shares.sum()

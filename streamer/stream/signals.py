@@ -43,6 +43,8 @@ _RULES = np.array(
         [0.15, 2.5, 1.5],  # RESIDUAL
     ]
 )
+_FOR_FEATURES = c.MARGIN_FOR_FEATURES * np.array([[1], [1], [1], [1], [0.6]])
+"""By signal. Related features share their residuals, so each is less of a further chance."""
 _SCORE_MARGINS, _LEAST_SCORE_LIMIT = np.array([_NEVER, 0.0, 2.0]), 3.3
 """The last margin is over a typical block: a far-out fault counts however often it returns."""
 
@@ -222,7 +224,7 @@ class Memory(msgspec.Struct):
         """`spreads` (d,) are the columns' deviations, and NaN for those that are not watched."""
         limits = np.zeros((), limits_layout(len(columns)))
         youth = _youth(records, step)
-        margin = youth + c.MARGIN_FOR_FEATURES * math.log(max(np.isfinite(spreads).sum(), 1))
+        margin = youth + _FOR_FEATURES * math.log(max(np.isfinite(spreads).sum(), 1))
         margin += 0 if step > 0 else c.MARGIN_WITHOUT_TIMES
         tops = _tops(self.blocks["signals"])
         np.copyto(tops[:2], self.approved["signals"], where=self.approved["signals"] > tops[:2])
