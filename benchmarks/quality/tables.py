@@ -14,6 +14,7 @@ from streamer.model import Recipe
 from streamer.settings.detection import DetectorSettings
 
 ABLATIONS = {
+    "the defaults": Recipe(),
     "no correntropy weights": Recipe(width=0.001),
     "no bagging: one member": Recipe(members=1),
     **{
@@ -205,22 +206,25 @@ def feedback(bench):
 
 
 def ablation(bench):
-    """The plant is that of the first seed at the middle rate."""
-    short = ["AUROC", "AP", "events with an incident", "false incidents per 10,000 rows"]
-    yield ["", "faults found", "false incidents", *short]
-    minutes = float(np.median(bench.minutes))
-    for name, recipe in ({"the defaults": None} | ABLATIONS).items():
-        outcome = _plant_outcome(bench.seeds[0], minutes, bench.plant_days, recipe)
+    columns = ["AUROC", "AP", "events with an incident", "false incidents per 10,000 rows"]
+    yield ["", *columns]
+    for name, recipe in ABLATIONS.items():
         means = formatted(by_family(bench.short, bench.runs(bench.short, recipe))["mean"])
-        yield [
-            name,
-            f"{outcome.found} of {len(outcome.delays)}",
-            str(len(outcome.false)),
-            *(means[list(FORMATS).index(column)] for column in short),
-        ]
+        yield [name, *(means[list(FORMATS).index(column)] for column in columns)]
 
 
-SIMULATED = {table.__name__: table for table in (factory, stationary)}
+def factory_ablation(bench):
+    """On the first seed, at the middle rate."""
+    yield ["", "faults found, of 18", "false incidents"]
+    plain = bench.seeds[0], float(np.median(bench.minutes)), bench.plant_days
+    outcomes = bench.each(_plant_outcome, [(*plain, recipe) for recipe in ABLATIONS.values()])
+    for name, outcome in zip(ABLATIONS, outcomes, strict=True):
+        yield [name, str(outcome.found), str(len(outcome.false))]
+
+
+SIMULATED = {
+    table.__name__.replace("_", "-"): table for table in (factory, stationary, factory_ablation)
+}
 TABLES = SIMULATED | {
     table.__name__.replace("_", "-"): table
     for table in (
