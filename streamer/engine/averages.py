@@ -83,9 +83,14 @@ def _lasting_residuals(state: Records, level: scoring.Level) -> Floats:
     """(k, t, d) each residual's average, as far as the residual itself bears it out."""
     residuals = level.residuals / level.noise
     baseline = _move(state["baseline"], residuals, BASELINE_WEIGHT)[:, :-1]
-    residuals = residuals - (level.noise > UNEXPLAINED) * baseline
-    lasting = _move(state["residual"], residuals, RESIDUAL_WEIGHT)[:, 1:]
-    return np.asarray(np.clip(lasting, np.minimum(residuals, 0), np.maximum(residuals, 0)))
+    # A baseline only excuses. One that a fault has dragged along does not accuse what follows.
+    left = _within(residuals - (level.noise > UNEXPLAINED) * baseline, residuals)
+    return _within(_move(state["residual"], left, RESIDUAL_WEIGHT)[:, 1:], left)
+
+
+def _within(values: Floats, bounds: Floats) -> Floats:
+    """`values`, each kept between 0 and its bound."""
+    return np.asarray(np.clip(values, np.minimum(bounds, 0), np.maximum(bounds, 0)))
 
 
 def _lagging(

@@ -95,6 +95,16 @@ def test_a_fault_opens_an_incident_each_time_that_it_returns():
     assert run(values, times=1.7e9 + 60 * np.arange(9000)).opened_at == list(starts)
 
 
+@pytest.mark.parametrize(("step", "within"), [(1, 160), (60, 100)])
+@pytest.mark.parametrize("size", [10, 40])
+def test_an_incident_ends_soon_after_a_long_fault(step, within, size):
+    values = noise(7000)
+    values[6000:6300, 1] += size
+    events = run(values, times=step * np.arange(7000.0)).events
+    [resolved] = [event for event in events if event.type == "resolved"]
+    assert 6300 < resolved.source.row < 6300 + within
+
+
 def test_habitual_bursts_open_no_incident():
     values, random = noise(9000), np.random.default_rng(0)
     for start in np.cumsum(random.integers(40, 160, 85)):
