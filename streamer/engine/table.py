@@ -10,7 +10,7 @@ from streamer.model.arrays import Records, index_of, select
 from streamer.model.constants import TREND_REACH
 from streamer.stream import signals
 from streamer.stream.columns import Layout
-from streamer.stream.constants import REVIEW_ROWS
+from streamer.stream.constants import IMPLIED, REVIEW_ROWS
 from streamer.stream.stream import Stream
 
 HEAD = np.dtype(
@@ -120,9 +120,12 @@ class Table:
     def set_limits(self, stream: Stream) -> None:
         learner, (stack, slot) = stream.learner, self.place(stream)
         assert stream.memory and learner.model
-        spreads = select(learner.model.reach, index_of(stream.layout.names, learner.model.columns))
+        model, seen = learner.model, self.seen(stream)
+        index = index_of(stream.layout.names, model.columns)
+        spreads = select(model.reach, index)
         spreads = np.where(spreads > 0, spreads / TREND_REACH, np.nan)
-        limits = stream.memory.limits(stream.columns, spreads, self.seen(stream), learner.step)
+        implied = select(np.min([mode.noise for mode in model.modes], axis=0), index) < IMPLIED
+        limits = stream.memory.limits(stream.columns, spreads, implied, seen, learner.step)
         if stream.key is None:  # Its records are not one key's, so their order means nothing.
             limits["scale"][:, signals.SEQUENTIAL] = 0
             limits["scale"][:, signals.PEERS] = 1

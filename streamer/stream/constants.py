@@ -108,12 +108,16 @@ AFTERMATH = 64
 """Records after an incident in which no average opens one: the slow one is still returning."""
 MARGIN_FOR_FEATURES = 0.44
 """Added to a margin for each e-fold of features, as each is a further chance to pass a limit."""
+IMPLIED = 0.3
+"""Deviations. A feature of which the others leave less than this, in some mode, is implied."""
 MARGIN_FOR_YOUTH, YOUNGEST = 0.38, 6 * HOUR
 """The same for each e-fold by which a stream is younger than a week, down to this age."""
 MARGIN_FOR_FEW, ENOUGH_RECORDS = 0.4, 1024
 """Or, if that is more, this for each e-fold by which it has had fewer records than these."""
-MARGIN_WITHOUT_TIMES = 1.4
+MARGIN_WITHOUT_TIMES = 2.2
 """For a stream whose age is unknown, and whose days no calendar explains."""
+SCORE_LIMIT_WITHOUT_TIMES = 0.78
+"""Of the usual limit: with such margins on the features, the score has more faults to find."""
 YOUTH_FOR_SCORES = 0.23
 """The share of the margin for youth that the score gets: its calibration has one of its own."""
 HOLD = 0.17

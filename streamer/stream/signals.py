@@ -43,8 +43,8 @@ _RULES = np.array(
         [0.15, 2.5, 1.5],  # RESIDUAL
     ]
 )
-_FOR_FEATURES = c.MARGIN_FOR_FEATURES * np.array([[1], [1], [1], [1], [0.6]])
-"""By signal. Related features share their residuals, so each is less of a further chance."""
+_FOR_RELATED = 0.6
+"""Of the margin for features, for the residual of one that the others imply: they share it."""
 _SCORE_MARGINS, _LEAST_SCORE_LIMIT = np.array([_NEVER, 0.0, 2.0]), 3.3
 """The last margin is over a typical block: a far-out fault counts however often it returns."""
 
@@ -219,13 +219,18 @@ class Memory(msgspec.Struct):
         self.blocks, self.approved = new[:-1], new[-1:]
 
     def limits(
-        self, columns: Sequence[Column], spreads: Floats, records: int, step: float
+        self, columns: Sequence[Column], spreads: Floats, implied: Mask, records: int, step: float
     ) -> Records:
-        """`spreads` (d,) are the columns' deviations, and NaN for those that are not watched."""
+        """`spreads` (d,) are the columns' deviations, and NaN for those that are not watched.
+
+        `implied` (d,) marks the columns that the others nearly fix.
+        """
         limits = np.zeros((), limits_layout(len(columns)))
         youth = _youth(records, step)
-        margin = youth + _FOR_FEATURES * math.log(max(np.isfinite(spreads).sum(), 1))
-        margin += 0 if step > 0 else c.MARGIN_WITHOUT_TIMES
+        for_features = c.MARGIN_FOR_FEATURES * math.log(max(np.isfinite(spreads).sum(), 1))
+        margin = np.full((REPEATS, len(columns)), for_features)
+        margin[RESIDUAL, implied] *= _FOR_RELATED
+        margin += youth + (0 if step > 0 else c.MARGIN_WITHOUT_TIMES)
         tops = _tops(self.blocks["signals"])
         np.copyto(tops[:2], self.approved["signals"], where=self.approved["signals"] > tops[:2])
         centre = (tops[2, 0] - tops[2, 1]) / 2
@@ -251,7 +256,7 @@ class Memory(msgspec.Struct):
         scale[np.isnan(scale)], limits["centre"] = 0, np.where(np.isnan(centre), 0, centre)
         of_score = (_tops(self.blocks["score"]) * (1 + _SCORE_MARGINS)).min()
         of_score = np.fmax(of_score, _LEAST_SCORE_LIMIT) * (1 + c.YOUTH_FOR_SCORES * youth)
-        limits["score_scale"] = 1 / of_score
+        limits["score_scale"] = 1 / (of_score * (1 if step > 0 else c.SCORE_LIMIT_WITHOUT_TIMES))
         return limits
 
     def _holding(self, first: int, last: int) -> Mask:

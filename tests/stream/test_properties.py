@@ -48,7 +48,7 @@ def test_one_far_value_hardly_moves_the_limit_for_its_own_return(seed, size):
 
     def excess():
         memory = signals.Memory.of(seen, np.zeros(1024), np.arange(1024))
-        limits = memory.limits([Column("a")], np.ones(1), 1024, np.nan)
+        limits = memory.limits([Column("a")], np.ones(1), np.zeros(1, bool), 1024, np.nan)
         return signals.excess(limits, np.full((signals.SIGNALS, 1), size))[signals.LEVEL, 0]
 
     before = excess()
