@@ -15,7 +15,7 @@ BLOCK = 16
 """Rows that are admitted or held back together, since the edges of a fault look normal."""
 REVIEW_ROWS = 64
 """Rows kept from one review to the next: enough to spread a review's cost thinly."""
-MOST_THINNING = 64
+MOST_THINNING = 16
 """A fast stream keeps one row in up to this many, as its window could hold no more of them."""
 LONGEST_REVIEW = HOUR / 2
 """Thinning never puts reviews further apart than this, so that limits stay up to date."""
