@@ -55,7 +55,7 @@ def test_detection(tmp_path, monkeypatch):
     bench = tables.Bench(tmp_path, seeds=(0,), minutes=(45,), healthy_rows=1500, plant_days=17)
     for recipe in tables.ABLATIONS.values():
         assert detector.run(bench.short[0], recipe).flagged.any()
-    monkeypatch.setattr(tables, "ABLATIONS", {})
+    monkeypatch.setattr(tables, "ABLATIONS", dict([tables.ABLATIONS.copy().popitem()]))
     for table in tables.TABLES.values():
         assert_is_a_table(table(bench))
 
