@@ -1,6 +1,7 @@
 """Properties of the window's samples, of limits, and of a stream's columns."""
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -42,13 +43,14 @@ def test_equal_values_are_equal_in_every_sample(tenths, seed):
     assert len(np.unique(kept)) == len(np.unique(parts))
 
 
-@given(SEEDS, st.floats(10, 1e6))
-def test_one_far_value_hardly_moves_the_limit_for_its_own_return(seed, size):
-    seen = noise(1024, signals.SIGNALS, seed=seed)[:, :, None]
+@pytest.mark.parametrize(("step", "least"), [(600, 10), (np.nan, 14)])
+@given(seed=SEEDS, factor=st.floats(1, 1e5))
+def test_one_far_value_hardly_moves_the_limit_for_its_own_return(step, least, seed, factor):
+    seen, size = noise(1024, signals.SIGNALS, seed=seed)[:, :, None], least * factor
 
     def excess():
         memory = signals.Memory.of(seen, np.zeros(1024), np.arange(1024))
-        limits = memory.limits([Column("a")], np.ones(1), np.zeros(1, bool), 1024, np.nan)
+        limits = memory.limits([Column("a")], np.ones(1), np.zeros(1, bool), 1024, step)
         return signals.excess(limits, np.full((signals.SIGNALS, 1), size))[signals.LEVEL, 0]
 
     before = excess()
