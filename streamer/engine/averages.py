@@ -1,7 +1,8 @@
-"""A rectangle's signals, from the running averages and the last mode of each of its streams."""
+"""A rectangle's signals, from the running averages of each of its streams."""
 
 import numpy as np
 
+from streamer.engine import changes
 from streamer.model import scoring
 from streamer.model.arrays import Floats, Mask, Records, moving_average
 from streamer.stream import signals as s
@@ -10,14 +11,10 @@ from streamer.stream.constants import (
     BASELINE_WEIGHT,
     FAR_OUT,
     FAST_WEIGHT,
-    LAGGING,
-    OVERSHOOT,
     RESIDUAL_WEIGHT,
     SETTLED_MODE,
-    SETTLING,
     SHARPNESS,
     SLOW_WEIGHT,
-    STRAYING,
     UNEXPLAINED,
 )
 
@@ -33,7 +30,10 @@ def follow_signals(
     hours: Floats | None,
     clock: Floats,
 ) -> tuple[Floats, Floats, Mask, Mask]:
-    """The `signals`, `before`, `lagging` and `settling` of `Scored`. `state` moves on."""
+    """The `signals`, `before`, `lagging` and `settling` of `Scored`. `state` moves on.
+
+    `hours` are (2, k, t, 2, d): the usual ranges of each row's `near_slots`.
+    """
     models, limits, values = fixed["model"], fixed["limits"], prepared.values
     ramp = models["slopes"][:, None] != 0
     # Each signal lies in one piece of memory, which NumPy fills several times as fast.
@@ -58,16 +58,18 @@ def follow_signals(
     if hours is None:
         signals[s.CALENDAR] = np.nan
     else:
-        signals[s.CALENDAR] = values - np.clip(values, hours[:, :, 0], hours[:, :, 1])
+        own, near = (values - np.clip(values, one[:, :, 0], one[:, :, 1]) for one in hours)
+        signals[s.CALENDAR] = _within(own, np.where(np.isnan(near), own, near))
     signals[s.RESIDUAL] = _lasting_residuals(state, level)
     lagging: Mask = np.zeros(values.shape, bool)
     settling: Mask = np.zeros(clock.shape, bool)
     if (modal := models["mode_count"] > 1).any():  # After a change, averages are the last mode's.
         moved = np.abs(level.centre - slow[VALUE][:, :-1] + before) * ~ramp * modal[:, None, None]
         signals[s.JUMP, (moved > SETTLED_MODE * models["reach"][:, None]).any(axis=2)] = 0
-        lagging = _lagging(models, state, level, slow, clock)
-        near = lagging | (np.abs(level.scaled) < STRAYING)
-        settling[:] = lagging.any(axis=2) & near.all(axis=2)
+        lagging = changes.lagging(models, state, level, before, slow[VALUE][:, :-1], clock)
+        settling = changes.settling(state, level, lagging, clock)
+        if hours is not None:
+            settling |= changes.on_schedule(level, values, hours[0]) & modal[:, None]
         signals[s.JUMP, settling] = signals[s.RESIDUAL, settling] = np.nan
     np.copyto(state["centre"], level.centre[:, -1], where=~np.isnan(level.centre[:, -1]))
     if (blind := prepared.missing | models["unwatched"][:, None]).any():
@@ -91,32 +93,6 @@ def _lasting_residuals(state: Records, level: scoring.Level) -> Floats:
 def _within(values: Floats, bounds: Floats) -> Floats:
     """`values`, each kept between 0 and its bound."""
     return np.asarray(np.clip(values, np.minimum(bounds, 0), np.maximum(bounds, 0)))
-
-
-def _lagging(
-    models: Records, state: Records, level: scoring.Level, slow: list[Floats], clock: Floats
-) -> Mask:
-    """(k, t, d) the features, such as a temperature, that have yet to follow a new mode."""
-    modal = (models["mode_count"] > 1)[:, None]
-    steady = ~models["unwatched"][:, None] & (models["slopes"][:, None] == 0) & modal[..., None]
-    centres = np.concatenate([state["centre"][:, None], level.centre], axis=1)
-    changed = ((centres[:, 1:] != centres[:, :-1]) & steady).any(axis=2)
-    latest = np.maximum.accumulate(np.where(changed, np.arange(changed.shape[1]), -1), axis=1)
-    streams = np.arange(len(latest))[:, None]
-    left = np.where(latest[..., None] < 0, state["left"][:, None], centres[streams, latest])
-    left_at = np.where(latest < 0, state["left_at"][:, None], clock[streams, latest])
-    state["left"], state["left_at"] = left[:, -1], left_at[:, -1]
-
-    # In deviations from this mode, towards the one that was left.
-    back = np.sign(left - level.centre) / level.spread
-    now, lately = back * level.offsets, back * slow[OFFSET][:, :-1]
-    earlier = back * (slow[VALUE][:, :-1] - level.centre)
-    on_way = steady & (now > 0) & (now < earlier + STRAYING / 2)
-    since, far = np.abs(clock - left_at)[..., None], steady & (np.abs(level.scaled) > STRAYING)
-    lagging = on_way & (np.maximum(now, lately) > LAGGING) & (since < SETTLING)
-    lagging |= far & (since < OVERSHOOT)
-    # One feature alone does not bear a mode out: it may be the one at fault.
-    return np.asarray(lagging & ((steady & ~far).sum(axis=2, keepdims=True) > 1))
 
 
 def _clip_far(offsets: Floats, levels: Floats, limits: Records) -> tuple[Floats, Floats]:

@@ -15,9 +15,9 @@ from streamer.engine.averages import OFFSET, VALUE, follow_signals
 from streamer.model import Column, Model, scoring
 from streamer.model.arrays import Floats, Ints, Mask, Records
 from streamer.stream import signals as s
-from streamer.stream.calendar import SLOTS, local_slots, week_layout
+from streamer.stream.calendar import SLOTS, near_slots, week_layout
 from streamer.stream.columns import Prepared, blank_history, history_layout, input_layout
-from streamer.stream.constants import BLOCK, REVIEW_ROWS, UNTIMED_STEP
+from streamer.stream.constants import BLOCK, REVIEW_ROWS, SETTLED_SCORE, UNTIMED_STEP
 
 KEPT_ROWS = BLOCK + REVIEW_ROWS
 """The last block of one review is kept for the next."""
@@ -27,17 +27,19 @@ KEPT_ROWS = BLOCK + REVIEW_ROWS
 def state_layout(d: int) -> np.dtype[Any]:
     """What changes with each record. `centre` is that of the last record's mode.
 
-    `left` is that of the mode before, and `left_at` the time of the change.
+    `left` is that of the mode before, and `left_at` the time of the change. `split_at` is when the
+    records began to be split between modes, and NaN if the last one was not.
     """
     averages = [(name, "f8", (d,)) for name in ("trend", "fast", "residual", "baseline")]
     records = [("history", history_layout(d)), ("extremes", s.extremes_layout(d))]
-    modes = [("centre", "f8", (d,)), ("left", "f8", (d,)), ("left_at", "f8")]
+    modes = [("centre", "f8", (d,)), ("left", "f8", (d,)), ("left_at", "f8"), ("split_at", "f8")]
     return np.dtype([*records, *averages, ("slow", "f8", (2, d)), *modes, ("recent", "f8")])
 
 
 def blank_state(d: int) -> Records:
     state = np.zeros((), state_layout(d))
     state["history"], state["extremes"] = blank_history(d), s.no_extremes(d, 1)[0]
+    state["split_at"] = np.nan
     return state
 
 
@@ -151,7 +153,7 @@ class Scored:
     lagging: Mask
     """Whether a feature has yet to follow a change of mode."""
     settling: Mask
-    """(k, t) whether that is all that is amiss in a row."""
+    """(k, t) whether a row is odd, but only as a change of mode or a scheduled job makes it."""
 
 
 class Stack:
@@ -269,6 +271,7 @@ class Stack:
         signals, before, lagging, settling = follow_signals(
             fixed, state, prepared, level, hours, clock
         )
+        settling &= scores > SETTLED_SCORE
         np.minimum(scores, 1, out=scores, where=settling)
         unwatched = models["unwatched"][:, None]
         if (blind := prepared.missing | unwatched).any():
@@ -281,7 +284,7 @@ class Stack:
             innovations,
             trend,
             before,
-            hours,
+            None if hours is None else hours[0],
             jobs,
             signals,
             scores,
@@ -311,8 +314,8 @@ class Stack:
     def _hours(self, places: Ints, times: Floats) -> tuple[Floats, Floats] | tuple[None, None]:
         if places.max() < 0:
             return None, None
-        weeks, slots = self._weeks.items, local_slots(times, self._timezone)
-        known, at = (places[:, None] >= 0) & (slots >= 0), (places[:, None], slots % (7 * SLOTS))
-        hours = weeks["centre"][places][:, None, None] + weeks["range"][at]
-        hours[~known] = np.nan
-        return hours, np.where(known, weeks["job"][at], 0)
+        weeks, slots = self._weeks.items, near_slots(times, self._timezone)
+        known, at = (places[:, None] >= 0) & (slots[0] >= 0), slots % (7 * SLOTS)
+        hours = weeks["centre"][places][:, None, None] + weeks["range"][places[:, None], at]
+        hours[:, ~known] = np.nan
+        return hours, np.where(known, weeks["job"][places[:, None], at[0]], 0)

@@ -111,6 +111,8 @@ class Level:
     mean: Floats
     noise: Floats
     """The mode's own, (k, t or 1, d)."""
+    nearest: Floats
+    """(k, t, d) each feature's deviations from whichever mode it is nearest to."""
 
     def unexplained(self, moves: Floats) -> Floats:
         """What is left of each feature's move (k, t, d), given the moves of the others."""
@@ -171,6 +173,7 @@ def score_level(models: Records, views: Records, values: Floats, clock: Floats) 
 
     vectors = (best(own[name][:, :, None]) for name in ("spread", "knee", "mean", "noise"))
     arrays = [*map(best, (centre, offsets, scaled, residuals)), *vectors]
+    arrays.append(np.abs(scaled).min(axis=1))
     level = Level(raw.min(axis=1), mode, own["matrix"][..., values.shape[2] :], *arrays)
     if missing.any():
         implied = unscale(level.scaled + level.mean, level.spread, level.knee)

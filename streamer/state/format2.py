@@ -359,6 +359,7 @@ def state_layout(d: int) -> np.dtype[Any]:
             ("centre", "<f8", (d,)),
             ("left", "<f8", (d,)),
             ("left_at", "<f8"),
+            ("split_at", "<f8"),
             ("recent", "<f8"),
         ]
     )

@@ -15,6 +15,7 @@ from streamer.stream.constants import (
     CYCLE_ERROR,
     DAY,
     LEAST_DAYS,
+    LEEWAY,
     SLOT,
     WEEKLY_GAIN,
 )
@@ -31,6 +32,13 @@ _NEAR_DAYS = 4
 def local_slots(times: Floats, zone: str) -> Ints:
     """Half hours since 1970 by the zone's clocks; -1 for an unknown time."""
     return local_seconds(times, zone) // int(SLOT)
+
+
+def near_slots(times: Floats, zone: str) -> Ints:
+    """(2, ...) each time's half hour, and the one beside it if that is within the leeway."""
+    seconds, slot = local_seconds(times, zone), int(SLOT)
+    leeway = np.where(seconds % slot < slot // 2, -LEEWAY, LEEWAY)
+    return np.array([seconds, seconds + leeway]) // slot
 
 
 def local_seconds(times: Floats, zone: str) -> Ints:

@@ -63,6 +63,8 @@ MODE_HABIT, MOVED = 2 * HOUR, 2.0
 
 SLOT = HOUR / 2
 """Its resolution. Finer slots would hold too few records, at five minutes a record."""
+LEEWAY = 600
+"""Seconds by which a machine may be early or late. More would hide a missed half-hour job."""
 CALENDAR_DAYS = 28
 """Four of each weekday, so that their median outvotes one fault."""
 LEAST_DAYS = 3
@@ -104,6 +106,14 @@ second they may be off in either direction, as a burner is until its oven is hot
 LAGGING, STRAYING = 1.5, 6.0
 """Deviations. A feature lags while it is the first away from its mode, towards the one before. A
 record is a fault all the same if a feature is the second off that way."""
+CHANGEOVER, FITTING = HOUR / 6, 3.0
+"""Records may be split between modes for the first, as a fan is at speed before its oven is hot.
+A feature fits a mode within the second, in deviations."""
+SETTLED_SCORE = 0.6
+"""A row that scores less is learned though it seems to lag, or a short mode that creeps with the
+season would never be learned again."""
+SCHEDULED = 2.0
+"""A value is its hour's if all that hour's range is this many times nearer to it than its mode."""
 AFTERMATH = 64
 """Records after an incident in which no average opens one: the slow one is still returning."""
 MARGIN_FOR_FEATURES = 0.44

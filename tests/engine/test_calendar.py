@@ -62,6 +62,24 @@ def test_a_weekly_job_opens_incidents_only_until_it_has_been_seen():
     assert opened_days(pump(load), after=0) == [6]
 
 
+@pytest.mark.parametrize(("minutes", "days"), [(-8, []), (8, []), (45, [24])])
+def test_a_shift_may_start_some_minutes_early_or_late(minutes, days):
+    times = clock(26, minutes=2)
+    start = 6 + during(times, 24) * minutes / 60
+    load = np.where((hours(times) >= start) & (hours(times) < 18), 0.8, 0.3)
+    opened = run(pump(load), times=times).of_type("opened")
+    assert [int(day_of(event)) for event in opened if day_of(event) >= 15] == days
+
+
+def test_a_weekly_job_stays_known_while_its_mode_comes_and_goes():
+    times = clock(42, minutes=1)
+    load = np.where((hours(times) >= 6) & (hours(times) < 18), 0.7, 0.3)
+    for sunday in range(6, 42, 7):
+        load[during(times, sunday, 2, 2)] = 1.3
+    opened = run(pump(load), times=times).of_type("opened")
+    assert [int(day_of(event)) for event in opened if day_of(event) >= 15] == []
+
+
 def test_shifts_follow_the_zone_into_summer_time():
     zone = ZoneInfo("Europe/Lisbon")  # It leaves UTC on day 27.
     local = np.array([datetime.fromtimestamp(time, zone).hour for time in TIMES])

@@ -132,6 +132,41 @@ def test_a_fault_is_found_while_a_temperature_lags_and_so_is_one_that_never_foll
     assert second < stuck.source.row <= second + 125
 
 
+def dryer(times, seed):
+    """A fan changes speed at once. The power, and four temperatures, take minutes to follow."""
+    load = np.random.default_rng(seed).choice([0.3, 0.6, 0.9], len(times) // 300 + 1)
+    load = load.repeat(300)[: len(times)]
+    heat = lfilter([0.15], [1, -0.85], load - load[0]) + load[0]
+    exact = np.column_stack([load, 1.2 * heat - 0.2 * load, *[heat] * 4])
+    return exact + 0.008 * noise(len(times), 6, seed=seed), load
+
+
+@SEEDS
+def test_a_change_of_speed_that_most_features_follow_late_is_seldom_an_incident(seed):
+    times = clock(14, minutes=1)
+    values, load = dryer(times, seed)
+    assert np.count_nonzero(np.diff(load[len(load) // 2 :])) > 15
+    assert sum(day_of(one) > 7 for one in run(values, times=times).of_type("opened")) <= 1
+
+
+def test_features_that_stay_in_different_modes_open_an_incident_within_ten_minutes():
+    times = clock(10, minutes=1)
+    values, load = dryer(times, 0)
+    start = 13_000
+    values[start : start + 60, :2] += (0.9 if load[start] < 0.9 else 0.3) - load[start]
+    (event,) = [one for one in run(values, times=times).of_type("opened") if day_of(one) > 7]
+    assert start <= event.source.row <= start + 10
+
+
+def test_a_short_mode_that_creeps_with_the_season_is_still_learned():
+    times = clock(36, minutes=2)
+    nightly = times % 86400 // 7200 == 1
+    values = pump(np.where(nightly, 0.9, 0.3))
+    outdoors = 0.3 * noise(len(times), 1, seed=5)[:, 0] - (times - times[0]) / 86400 / 5
+    result = run(np.column_stack([values, outdoors + 12 * nightly]), times=times)
+    assert min(mode.share for mode in result.engine.inspect("").modes) == pytest.approx(1 / 12, 0.4)
+
+
 def test_a_rare_speed_with_the_clearest_gap_does_not_keep_the_others_in_one_mode():
     levels = np.repeat([0, 1, 2.3], [1970, 1970, 60])
     values = np.column_stack([levels[:, None] + 0.03 * noise(4000, 2), noise(4000, 2, seed=1)])
