@@ -44,7 +44,8 @@ def _connect(settings: KafkaSettings, causes: list[errors.KafkaError]) -> KafkaA
     while True:
         patience = min(patience, remaining)
         try:
-            return KafkaAdminClient(**options | {"bootstrap_timeout_ms": patience * 1000})
+            options["bootstrap_timeout_ms"] = patience * 1000
+            return internals.new_client(KafkaAdminClient, options)
         except errors.KafkaTimeoutError as error:
             for cause in causes:
                 if message := refusal(getattr(cause, "message", ""), str(cause), settings):

@@ -10,7 +10,6 @@ from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
 from pydantic import SecretStr
 
 from streamer.errors import StreamerError
-from streamer.kafka import internals
 from streamer.kafka.oauth import token_provider
 from streamer.settings.kafka import KafkaSettings, SecuritySettings
 
@@ -26,7 +25,6 @@ def python_options(settings: KafkaSettings, kind: Any, **own: Any) -> dict[str, 
         "bootstrap_servers": settings.brokers.split(","),
         "client_id": CLIENT_ID,
         "security_protocol": security.protocol,
-        "kafka_client": internals.client_that_creates_no_topics,
         "reconnect_backoff_max_ms": RECONNECT_MS,
     }
     if settings.api_version:

@@ -3,9 +3,11 @@
 tests/kafka/test_internals.py has a test for each, which fails if the library changes.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing
 from typing import Any
 
+from kafka.errors import KafkaConnectionError
 from kafka.net.compat import KafkaNetClient
 from kafka.net.transport import KafkaSSLTransport, KafkaTCPTransport
 
@@ -16,11 +18,22 @@ _READ_BYTES = 256 << 10
 """The most that one call takes from a socket."""
 
 
-def client_that_creates_no_topics(**config: Any) -> Any:
-    """The library drops `allow_auto_create_topics` on the way to its metadata requests."""
-    client = KafkaNetClient(**config)
-    client.cluster.config["allow_auto_create_topics"] = False
-    return client
+def new_client(kind: Any, options: Mapping[str, Any]) -> Any:
+    """`kind(**options)`, but it creates no topics, and leaves nothing behind if it fails.
+
+    The library drops `allow_auto_create_topics` on the way to its metadata requests. A client that
+    reaches no broker keeps its thread and descriptors, which a long outage would use up.
+    """
+    with ExitStack() as on_failure:
+
+        def network(**config: Any) -> Any:
+            client = on_failure.enter_context(closing(KafkaNetClient(**config)))
+            client.cluster.config["allow_auto_create_topics"] = False
+            return client
+
+        made = kind(**options, kafka_client=network)
+        on_failure.pop_all()
+        return made
 
 
 class _InLargeReads:
@@ -106,6 +119,21 @@ def must_join(consumer: Any) -> bool:
 def forget_assignment(assignor: Any) -> None:
     """Or the next join would still claim the partitions that were lost."""
     assignor.member_assignment = None
+
+
+def keep_transaction_requests(producer: Any) -> None:
+    """The library forgets a transaction's request if connecting to the coordinator raises, as it
+    does when that broker restarts. If told that the broker is not ready, it tries again."""
+    client = producer._sender._client
+    await_ready = client.await_ready
+
+    def is_ready(node_id: object, timeout_ms: float) -> bool:
+        try:
+            return bool(await_ready(node_id, timeout_ms))
+        except KafkaConnectionError:
+            return False
+
+    client.await_ready = is_ready
 
 
 def stop_sending(producer: Any) -> None:

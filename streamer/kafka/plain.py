@@ -13,6 +13,7 @@ from streamer.kafka.batches import joined, rows
 from streamer.kafka.client import Place
 from streamer.kafka.connection import python_options
 from streamer.kafka.errors import explain, explained, overheard
+from streamer.kafka.internals import new_client
 from streamer.kafka.python_client import PythonReader
 from streamer.kafka.triage import at_once
 from streamer.records import Messages
@@ -83,7 +84,7 @@ def sending(settings: KafkaSettings, topic: str) -> Iterator[Sender]:
             # A new topic can refuse the first batch and take the second, out of order.
             max_in_flight_requests_per_connection=1,
         )
-        producer = KafkaProducer(**options)
+        producer = new_client(KafkaProducer, options)
         try:
             sender = Sender(producer, settings, topic)
             yield sender
@@ -106,7 +107,7 @@ def reading(settings: KafkaSettings, topic: str, partitions: int) -> Iterator[Ka
         explained(settings),
         overheard(),
         closing(
-            KafkaConsumer(**python_options(settings, KafkaConsumer, **consumer_options))
+            new_client(KafkaConsumer, python_options(settings, KafkaConsumer, **consumer_options))
         ) as consumer,
     ):
         consumer.assign([TopicPartition(topic, number) for number in range(partitions)])

@@ -76,7 +76,7 @@ def connect(settings: KafkaSettings, kind: Any, **own: Any) -> Any:
     except StreamerError as error:  # The token server is away, or a file is being replaced.
         raise Interrupted(str(error)) from error
     with translated(settings):
-        return kind(**options)
+        return internals.new_client(kind, options)
 
 
 def remove_member(settings: KafkaSettings, member: str) -> None:
@@ -324,6 +324,7 @@ class PythonWriter:
         )
         try:
             if transactional_id:
+                internals.keep_transaction_requests(self._producer)
                 with translated(settings):
                     self._producer.init_transactions()
         except BaseException:

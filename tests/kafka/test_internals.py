@@ -1,5 +1,7 @@
 """Each use of kafka-python's internals does what streamer/kafka/internals.py says."""
 
+import gc
+import os
 import socket
 import threading
 import time
@@ -9,10 +11,13 @@ from types import SimpleNamespace
 import pytest
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition, errors
 from kafka.coordinator.assignors.cooperative_sticky import CooperativeStickyAssignor
+from kafka.net.compat import KafkaNetClient
 from kafka.net.transport import KafkaSSLTransport, KafkaTCPTransport
 
 from streamer.kafka import batches, internals
-from streamer.kafka.client import Place
+from streamer.kafka.client import Outgoing, Place
+from streamer.kafka.python_client import PythonWriter
+from streamer.settings.kafka import KafkaSettings
 from tests.support.daemon import eventually
 from tests.support.kafka import unique
 
@@ -35,11 +40,26 @@ def join(member):
 
 
 def test_a_producer_creates_no_topic(broker):
-    topic, client = unique(), internals.client_that_creates_no_topics
-    options = {"bootstrap_servers": broker.address, "kafka_client": client, "max_block_ms": 700}
-    with KafkaProducer(**options) as producer, pytest.raises(errors.KafkaError):
+    topic, options = unique(), {"bootstrap_servers": broker.address, "max_block_ms": 700}
+    with internals.new_client(KafkaProducer, options) as producer, pytest.raises(errors.KafkaError):
         producer.send(topic, b"").get(1)
     assert topic not in broker.topics()
+
+
+@pytest.mark.parametrize("kind", [KafkaAdminClient, KafkaConsumer, KafkaProducer])
+def test_a_client_that_reaches_no_broker_leaves_no_thread_or_descriptor(kind, caplog):
+    caplog.set_level("CRITICAL", "kafka")  # A captured record would keep its error's socket.
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{deaf.getsockname()[1]}"
+        options = {"bootstrap_servers": address, "bootstrap_timeout_ms": 50}
+        threads, descriptors = set(threading.enumerate()), len(os.listdir("/dev/fd"))
+        for _ in range(5):
+            with pytest.raises(errors.KafkaTimeoutError):
+                internals.new_client(kind, options)
+        eventually(lambda: set(threading.enumerate()) <= threads, timeout=10)
+        gc.collect()  # which closes the sockets that were refused
+        assert len(os.listdir("/dev/fd")) < descriptors + 5
 
 
 @pytest.mark.parametrize("kind", [KafkaTCPTransport, KafkaSSLTransport])
@@ -96,6 +116,25 @@ def test_a_listener_can_sleep_on_the_library_s_loop(member):
     began = time.monotonic()
     member._net.run(internals.sleep_beside_heartbeats, member, 0.05)
     assert time.monotonic() - began >= 0.05
+
+
+def test_a_commit_outlives_a_failure_to_connect_to_its_coordinator(broker, monkeypatch):
+    await_ready, failures = KafkaNetClient.await_ready, []
+
+    def flaky(client, node_id, timeout_ms):
+        if failures:
+            raise failures.pop()
+        return await_ready(client, node_id, timeout_ms)
+
+    monkeypatch.setattr(KafkaNetClient, "await_ready", flaky)
+    topic = broker.topic()
+    with closing(PythonWriter(KafkaSettings(brokers=broker.address), unique())) as writer:
+        writer.begin()
+        writer.send([Outgoing(topic=topic, partition=0, key=b"", value=b"kept")])
+        failures.append(errors.KafkaConnectionError("not ready"))
+        writer.end()
+    assert not failures
+    assert [one.value for one in eventually(lambda: broker.read(topic))] == [b"kept"]
 
 
 def test_a_stopped_producer_sends_nothing_more_and_leaves_no_thread(broker):
