@@ -67,9 +67,10 @@ def follow_signals(
         moved = np.abs(level.centre - slow[VALUE][:, :-1] + before) * ~ramp * modal[:, None, None]
         signals[s.JUMP, (moved > SETTLED_MODE * models["reach"][:, None]).any(axis=2)] = 0
         lagging = changes.lagging(models, state, level, before, slow[VALUE][:, :-1], clock)
-        settling = changes.settling(state, level, lagging, clock)
+        nearest = level.nearest()
+        settling = changes.settling(state, level, nearest, lagging, clock)
         if hours is not None:
-            settling |= changes.on_schedule(level, values, hours[0]) & modal[:, None]
+            settling |= changes.on_schedule(level, nearest, values, hours[0]) & modal[:, None]
         signals[s.JUMP, settling] = signals[s.RESIDUAL, settling] = np.nan
     np.copyto(state["centre"], level.centre[:, -1], where=~np.isnan(level.centre[:, -1]))
     if (blind := prepared.missing | models["unwatched"][:, None]).any():

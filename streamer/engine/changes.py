@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamer.model.arrays import Floats, Ints, Mask, Records
+from streamer.model.arrays import Floats, Mask, Records, carry_forward
 from streamer.model.scoring import Level
 from streamer.stream.constants import (
     CHANGEOVER,
@@ -25,10 +25,9 @@ def lagging(
     modal = (models["mode_count"] > 1)[:, None]
     steady = ~models["unwatched"][:, None] & (models["slopes"][:, None] == 0) & modal[..., None]
     centres = np.concatenate([state["centre"][:, None], level.centre], axis=1)
-    latest = _latest(((centres[:, 1:] != centres[:, :-1]) & steady).any(axis=2))
-    streams = np.arange(len(latest))[:, None]
-    left = np.where(latest[..., None] < 0, state["left"][:, None], centres[streams, latest])
-    left_at = np.where(latest < 0, state["left_at"][:, None], clock[streams, latest])
+    stayed = ~((centres[:, 1:] != centres[:, :-1]) & steady).any(axis=2)
+    left = carry_forward(centres[:, :-1], state["left"], stayed[..., None])[:, 1:]
+    left_at = carry_forward(clock, state["left_at"], stayed)[:, 1:]
     state["left"], state["left_at"] = left[:, -1], left_at[:, -1]
 
     # In deviations from this mode, towards the one that was left.
@@ -43,7 +42,7 @@ def lagging(
     return np.asarray(behind & (((steady & ~far) | set_out).sum(axis=2, keepdims=True) > 1))
 
 
-def settling(state: Records, level: Level, lagging: Mask, clock: Floats) -> Mask:
+def settling(state: Records, level: Level, nearest: Floats, lagging: Mask, clock: Floats) -> Mask:
     """(k, t) the rows in which nothing is amiss but a change of mode. `state` moves on.
 
     Before most features have followed, a row is split: one is in another mode, and a second is
@@ -51,25 +50,20 @@ def settling(state: Records, level: Level, lagging: Mask, clock: Floats) -> Mask
     """
     sizes = np.abs(level.scaled)
     following = lagging.any(axis=2) & (lagging | (sizes < STRAYING)).all(axis=2)
-    elsewhere = (sizes > STRAYING) & (level.nearest < FITTING)
+    elsewhere = (sizes > STRAYING) & (nearest < FITTING)
     most = (sizes > LAGGING).sum(axis=2) > sizes.shape[2] / 2 + 1
     split = elsewhere.any(axis=2) & (most | ((sizes > FITTING).sum(axis=2) > 1))
-    latest = _latest(split & np.column_stack([np.isnan(state["split_at"]), ~split[:, :-1]]))
-    began = np.where(latest < 0, state["split_at"][:, None], np.take_along_axis(clock, latest, 1))
+    begins = split & np.column_stack([np.isnan(state["split_at"]), ~split[:, :-1]])
+    began = carry_forward(clock, state["split_at"], ~begins)[:, 1:]
     state["split_at"] = np.where(split[:, -1], began[:, -1], np.nan)
     return np.asarray(following | (split & (np.abs(clock - began) < CHANGEOVER)))
 
 
-def on_schedule(level: Level, values: Floats, hours: Floats) -> Mask:
+def on_schedule(level: Level, nearest: Floats, values: Floats, hours: Floats) -> Mask:
     """(k, t) the rows with a feature that is far from every mode, as it always is at their hour.
 
     A weekly job has too few rows for a mode of its own. The calendar alone watches it.
     """
     furthest = np.abs(values[:, :, None] - hours).max(axis=2)
     usual = SCHEDULED * furthest < np.abs(level.offsets)
-    return np.asarray((usual & (level.nearest > STRAYING)).any(axis=2))
-
-
-def _latest(marks: Mask) -> Ints:
-    """(k, t) the index of each line's last mark so far, or -1."""
-    return np.maximum.accumulate(np.where(marks, np.arange(marks.shape[1]), -1), axis=1)
+    return np.asarray((usual & (nearest > STRAYING)).any(axis=2))

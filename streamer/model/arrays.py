@@ -109,6 +109,21 @@ def pick(values: Floats, index: Ints) -> Floats:
     return np.asarray(values.take(places))
 
 
+def carry_forward(values: Floats, last: Floats, skip: Mask | None = None) -> Floats:
+    """(k, t + 1, ...): `last` and then `values`, with each NaN replaced by the value before it.
+
+    If `skip` is given, it says which are replaced. It has as many axes as `values`.
+    """
+    stacked = np.concatenate([last[:, None], values], axis=1)
+    skip = np.isnan(values) if skip is None else skip
+    if not skip.any():
+        return stacked
+    steps = np.arange(1, stacked.shape[1]).reshape(-1, *[1] * (values.ndim - 2))
+    source = np.maximum.accumulate(np.where(skip, 0, steps), axis=1)
+    stacked[:, 1:] = np.take_along_axis(stacked, source, axis=1)
+    return stacked
+
+
 def moving_average(values: Floats, last: Floats, weight: float) -> Floats:
     """Exponential averages along axis 1, going on from `last`: (k, t, ...) to (k, t + 1, ...).
 

@@ -111,8 +111,12 @@ class Level:
     mean: Floats
     noise: Floats
     """The mode's own, (k, t or 1, d)."""
-    nearest: Floats
-    """(k, t, d) each feature's deviations from whichever mode it is nearest to."""
+    scaled_by_mode: Floats
+    """(k, modes, t, d) `scaled` as each of the modes has it."""
+
+    def nearest(self) -> Floats:
+        """(k, t, d) each feature's deviations from whichever mode it is nearest to."""
+        return np.asarray(np.abs(self.scaled_by_mode).min(axis=1))
 
     def unexplained(self, moves: Floats) -> Floats:
         """What is left of each feature's move (k, t, d), given the moves of the others."""
@@ -172,8 +176,7 @@ def score_level(models: Records, views: Records, values: Floats, clock: Floats) 
         return array[streams, mode, rows % array.shape[2]] if count > 1 else array[:, 0]
 
     vectors = (best(own[name][:, :, None]) for name in ("spread", "knee", "mean", "noise"))
-    arrays = [*map(best, (centre, offsets, scaled, residuals)), *vectors]
-    arrays.append(np.abs(scaled).min(axis=1))
+    arrays = [*map(best, (centre, offsets, scaled, residuals)), *vectors, scaled]
     level = Level(raw.min(axis=1), mode, own["matrix"][..., values.shape[2] :], *arrays)
     if missing.any():
         implied = unscale(level.scaled + level.mean, level.spread, level.knee)

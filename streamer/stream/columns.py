@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from streamer.model.arrays import Column, Floats, Ints, Mask, Records
+from streamer.model.arrays import Column, Floats, Ints, Mask, Records, carry_forward
 from streamer.records import Feature
 
 MISSING_CATEGORY = -1.0
@@ -138,7 +138,7 @@ def prepare(inputs: Records, history: Records, raw: Floats, times: Floats) -> Pr
 
 def count_runs(history: Records, values: Floats, missing: Mask) -> tuple[Floats, Floats]:
     """`Prepared.repeats` and `Prepared.absent`. `history` is updated."""
-    known = _carry_forward(values, history["last"])
+    known = carry_forward(values, history["last"])
     same = values == known[:, :-1]
     repeats = _run_lengths(same, ~(same | missing), history["repeats"])
     absent = _run_lengths(missing, ~missing, history["absent"])
@@ -153,27 +153,18 @@ def _rates(history: Records, counts: Floats, times: Floats) -> Floats:
     A fall is a reset and has no rate. Nor has a leap back to the count before a fall: the meter
     only gave a wrong reading in between.
     """
-    earlier = _carry_forward(counts, history["count"])
+    earlier = carry_forward(counts, history["count"])
     stamps = np.where(np.isnan(counts), np.nan, times[..., None])
-    when = _carry_forward(stamps, history["count_time"])
+    when = carry_forward(stamps, history["count_time"])
     increase = counts - earlier[:, :-1]
     fell_from = np.where(increase < 0, earlier[:, :-1], np.nan)
-    before_fall = _carry_forward(fell_from, history["count_before_fall"])
+    before_fall = carry_forward(fell_from, history["count_before_fall"])
     history["count"], history["count_time"] = earlier[:, -1], when[:, -1]
     history["count_before_fall"] = before_fall[:, -1]
     leap = (counts >= before_fall[:, 1:]) & (earlier[:, :-1] < before_fall[:, 1:] / 2)
     elapsed = np.nan_to_num(times[..., None] - when[:, :-1], nan=1.0)
     usable = (increase >= 0) & (elapsed > 0) & ~leap
     return np.divide(increase, elapsed, out=np.full_like(increase, np.nan), where=usable)
-
-
-def _carry_forward(values: Floats, last: Floats) -> Floats:
-    """(k, t + 1, d): `last` and then `values`, with each NaN replaced by the value before it."""
-    stacked = np.concatenate([last[:, None], values], axis=1)
-    if not np.isnan(values).any():
-        return stacked
-    source = np.where(np.isnan(stacked), 0, np.arange(stacked.shape[1])[:, None])
-    return np.take_along_axis(stacked, np.maximum.accumulate(source, axis=1), axis=1)
 
 
 def _run_lengths(counted: Mask, ended: Mask, last: Floats) -> Floats:
