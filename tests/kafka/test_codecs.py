@@ -19,15 +19,15 @@ def test_every_codec_gives_the_events_of_uncompressed_input(broker, client):
         for row in pump_rows():
             producer.produce(topic, json.dumps(row), partition=partition)
         assert producer.flush(30) == 0
+    assert broker.read_json(topic) == pump_rows() * len(CODECS)
 
     settings = PUMP_SETTINGS | {"kafka.client": client}
     with Daemon(broker.address, topic, settings=settings, forked=True) as daemon:
         broker.wait_until_consumed(daemon.group, topic)
         events = broker.read_json(daemon.alerts_topic)
-
-    plain, *compressed = (
-        comparable(event for event in events if event["source"]["partition"] == partition)
-        for partition in range(len(CODECS))
-    )
-    assert plain
-    assert compressed == [plain] * 4
+        plain, *compressed = (
+            comparable(event for event in events if event["source"]["partition"] == partition)
+            for partition in range(len(CODECS))
+        )
+        assert plain
+        assert compressed == [plain] * 4

@@ -101,10 +101,7 @@ class Broker:
         deadline = time.monotonic() + timeout
         messages = []
         try:
-            while not (numbers := consumer.partitions_for_topic(topic)):
-                assert time.monotonic() < deadline, f"no topic {topic}"
-                time.sleep(0.2)
-            partitions = [TopicPartition(topic, number) for number in numbers]
+            partitions = _partitions(consumer, topic, timeout)
             consumer.assign(partitions)
             ends = consumer.end_offsets(partitions)
             while (
@@ -134,7 +131,7 @@ class Broker:
             bootstrap_servers=self.address, group_id=group, enable_auto_commit=False
         )
         try:
-            partitions = [TopicPartition(topic, n) for n in consumer.partitions_for_topic(topic)]
+            partitions = _partitions(consumer, topic, timeout)
             for partition, end in consumer.end_offsets(partitions).items():
                 while (at := consumer.committed(partition) or 0) < end:
                     assert time.monotonic() < deadline, f"{partition} is at {at} of {end}"
@@ -148,6 +145,12 @@ class Broker:
                 timeout=deadline - time.monotonic(),
                 what="a transaction's markers",
             )
+
+
+def _partitions(consumer, topic, timeout):
+    """kafka-python can answer with none for a topic that exists, if its own refresh comes first."""
+    numbers = eventually(lambda: consumer.partitions_for_topic(topic), timeout, f"topic {topic}")
+    return [TopicPartition(topic, number) for number in numbers]
 
 
 def _key(key):
