@@ -1,27 +1,17 @@
-"""The `streamer` command. A subcommand's module is imported only when it is needed."""
+"""The `streamer` command."""
 
-from importlib import import_module
 from typing import Any
 
 import click
 
+from streamer.cli.commands import feedback, inspect, mute, reset, unmute
+from streamer.cli.programs import check, demo, export, produce, replay, run
 from streamer.errors import StreamerError
 
-_TO_DAEMON = ("inspect", "feedback", "mute", "unmute", "reset")
-"""These are in commands.py. Each of the others is the `command` of the module of its name."""
-COMMANDS = ("run", "replay", "produce", "check", "export", *_TO_DAEMON, "demo")
 
-
-class _Commands(click.Group):
+class _Group(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS:
-            return None
-        module, name = ("commands", cmd_name) if cmd_name in _TO_DAEMON else (cmd_name, "command")
-        command: click.Command = getattr(import_module(f"{__name__}.{module}"), name)
-        return command
+        return list(self.commands)  # in their own order, not the alphabet's
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -34,7 +24,8 @@ class _Commands(click.Group):
 
 @click.group(
     "streamer",
-    cls=_Commands,
+    cls=_Group,
+    commands=[run, replay, produce, check, export, inspect, feedback, mute, unmute, reset, demo],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="fend-streamer")

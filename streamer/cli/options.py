@@ -8,13 +8,14 @@ def command(settings: "Settings") -> None: ...
 """
 
 import functools
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import click
-
-from streamer.cli.imports import without
 
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
@@ -69,6 +70,22 @@ group = setting("--group", "kafka.group", "The consumer group.", metavar="NAME")
 alerts_topic = setting("--alerts-topic", "kafka.alerts_topic", "Where events go.", metavar="NAME")
 client = setting("--client", "kafka.client", "kafka-python or confluent.", metavar="NAME")
 kafka_flags = _together(brokers, topic, group, alerts_topic, client)
+
+
+@contextmanager
+def without(*packages: str) -> Iterator[None]:
+    """Keep libraries from importing these optional packages, unless they are imported already."""
+
+    def refuse(name: str, *_: object, **__: object) -> None:
+        if name in packages:
+            raise ModuleNotFoundError(f"{name} is left out to save time", name=name)
+
+    # A None in `sys.modules` would not do: Cython takes it for the module.
+    sys.meta_path.insert(0, finder := SimpleNamespace(find_spec=refuse))
+    try:
+        yield
+    finally:
+        sys.meta_path.remove(finder)
 
 
 def pass_settings(command: Command) -> Command:

@@ -2,7 +2,7 @@ import re
 import subprocess
 import sys
 
-from streamer.cli import COMMANDS
+from streamer.cli import main
 from tests.support.replay import sensor_rows, write_csv
 
 
@@ -22,6 +22,6 @@ def test_a_replay_imports_only_what_it_uses(tmp_path):
 
 def test_help_lists_every_command_and_imports_no_numerical_library():
     shown, imported = run("--help")
-    assert set(COMMANDS) <= set(shown.partition("Commands:")[2].split())
+    assert set(main.commands) <= set(shown.partition("Commands:")[2].split())
     assert "click" in imported
     assert not imported & {"numpy", "scipy", "sklearn", "river", "plotly", "kafka", "pydantic"}
