@@ -14,6 +14,7 @@ from streamer.settings.section import Section
 from streamer.settings.stages import Conditions, GatherSettings, PivotSettings, Texts
 
 MAX_FEATURES = 2048
+"""Features of one partition. It bounds the memory of a key, whatever the input holds."""
 MESSAGE_KEY = "@key"
 """The name by which `input.key` and `input.filter` refer to the Kafka message key."""
 HOME = "@home"

@@ -19,16 +19,9 @@ from streamer.settings.section import Duration, Section
 
 _BROKER = re.compile(r"(?:[\w.-]+|\[[\w:.%]+\])(?::(?P<port>\d{1,5}))?", re.ASCII)
 _TOPIC = re.compile(r"[A-Za-z0-9._-]{1,249}")
-_OWN_TOPICS = (
-    "alerts",
-    "dead_letter",
-    "state",
-    "feedback",
-    "anomalies",
-    "answers",
-    "scores",
-    "rekey",
-)
+_ROLES = ("alerts", "dead_letter", "state", "feedback", "anomalies", "answers", "scores", "rekey")
+_OWN_TOPICS = tuple(f"{role}_topic" for role in _ROLES)
+"""The settings that name a topic to which streamer writes."""
 _GUARANTEE = "would break the guarantees"
 _REFUSED_PROPERTIES = {
     r"(request\.required\.)?acks|enable\.idempotence|transactional\.id": _GUARANTEE,
@@ -54,11 +47,11 @@ LARGEST_BATCH = 1_000_512
 """Bytes of the largest record that the daemon writes, with its framing."""
 
 
-def _to_brokers(value: object) -> object:
-    if isinstance(value, list | tuple):
-        value = ",".join(map(str, value))
-    if not isinstance(value, str):
-        return value
+def _with_commas(value: object) -> object:
+    return ",".join(map(str, value)) if isinstance(value, list | tuple) else value
+
+
+def _to_brokers(value: str) -> str:
     brokers = []
     for broker in value.replace(",", " ").split() or [""]:
         match = _BROKER.fullmatch(broker)
@@ -78,11 +71,7 @@ def _is_several(topic: str) -> bool:
     return "," in topic or "*" in topic
 
 
-def _to_inputs(value: object) -> object:
-    if isinstance(value, list | tuple):
-        value = ",".join(map(str, value))
-    if not isinstance(value, str):
-        return value
+def _to_inputs(value: str) -> str:
     names = dict.fromkeys(name.strip() for name in value.split(","))
     if len(names) > 1:
         names.pop("", None)
@@ -127,6 +116,7 @@ def _safe_topic_config(config: dict[str, str]) -> dict[str, str]:
     return config
 
 
+_Listed = Annotated[str, BeforeValidator(_with_commas)]
 Properties = Annotated[
     dict[str, str], BeforeValidator(_to_properties), AfterValidator(_safe_properties)
 ]
@@ -231,9 +221,9 @@ class SecuritySettings(Section):
 class KafkaSettings(Section):
     """Where records come from, where results go, and how the consumer group behaves."""
 
-    brokers: Annotated[str, BeforeValidator(_to_brokers)] = "localhost:9092"
+    brokers: Annotated[_Listed, AfterValidator(_to_brokers)] = "localhost:9092"
     """HOST:PORT of one or more brokers, as a list or with commas between."""
-    topic: Annotated[str, BeforeValidator(_to_inputs)] = ""
+    topic: Annotated[_Listed, AfterValidator(_to_inputs)] = ""
     """The topic of input records, or several with commas between. `*` matches any text."""
     rekey: bool = False
     """Pass the input through `rekey_topic`, so that all records of a key meet in one partition."""
@@ -294,10 +284,9 @@ class KafkaSettings(Section):
 
     def shadow(self, name: str, inputs: list[str]) -> "KafkaSettings":
         """For a daemon beside this one, whose group and topics all start with GROUP.shadow.NAME."""
-        own = {f"{role}_topic" for role in _OWN_TOPICS}
         optional = [role for role in ("anomalies", "scores") if getattr(self, f"{role}_topic")]
         return KafkaSettings.model_validate(
-            {field: value for field, value in self if field not in own}
+            {field: value for field, value in self if field not in _OWN_TOPICS}
             | {f"{role}_topic": f"{{group}}.{role}" for role in ("alerts", *optional)}
             | {"group": f"{self.group}{SHADOW}{name}", "topic": inputs, "start": "latest"}
         )
@@ -310,7 +299,7 @@ class KafkaSettings(Section):
         """The one that an input topic had while it was scored itself."""
         return topic.join(self.state_topic.rsplit("rekeyed", 1))
 
-    @field_validator(*(f"{role}_topic" for role in _OWN_TOPICS))
+    @field_validator(*_OWN_TOPICS)
     @classmethod
     def _fill_in(cls, name: str | None, info: ValidationInfo) -> str | None:
         if name is None:
@@ -331,7 +320,7 @@ class KafkaSettings(Section):
     @model_validator(mode="after")
     def _keep_topics_apart(self) -> Self:
         seen = dict.fromkeys(self.topic.split(","), "topic")
-        for field in (f"{role}_topic" for role in _OWN_TOPICS):
+        for field in _OWN_TOPICS:
             name = getattr(self, field)
             if name and seen.setdefault(name, field) != field:
                 raise ValueError(f"{seen[name]} and {field} are both {name!r}: they must differ")

@@ -3,8 +3,7 @@
 import pytest
 
 from streamer.errors import StreamerError
-from streamer.settings.load import load_settings
-from streamer.settings.presets import preset_path
+from streamer.settings.load import load_settings, preset_path
 from tests.support.decoding import decode, preset, read, said
 
 MOMENT = 1_700_000_000

@@ -5,8 +5,7 @@ import pytest
 
 from streamer.errors import StreamerError
 from streamer.settings import Settings
-from streamer.settings.load import load_settings
-from streamer.settings.presets import preset_path
+from streamer.settings.load import load_settings, preset_path
 
 SECRET = "hunter2"
 
