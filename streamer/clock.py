@@ -1,19 +1,19 @@
-"""How the times that keys report become their partition's time.
+"""A partition's watermark: the event time that its keys have reached.
 
-Any key's clock may be wrong, and any key may send a backlog. So a time counts only once a second
-key has reached it. A key that is heard alone is followed on trial, until another contradicts it.
+Any key's clock may be wrong, and any key may send a backlog. So a time is confirmed only once a
+second key has reached it. While one key reports alone, the watermark follows it provisionally.
 """
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 
+import msgspec
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-WITNESSES = 5
-"""Keys whose last times are compared: the most recently heard. Two wrong ones are outvoted."""
+RECENT_KEYS = 5
+"""Keys whose last times are compared: those that reported last. Two wrong ones are a minority."""
 FAR_RECORDS = 16
 """Records in a row, all far from the clock, that show the time to have jumped."""
 LONGEST_TIMEOUT = 7200.0
@@ -29,72 +29,77 @@ def witnessed(times: Iterable[float]) -> float:
     return sorted(times)[-2:][0]
 
 
-@dataclass(slots=True)
-class Clock:
-    """For records that are taken one at a time. All times are in seconds.
+class Clock(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
+    """The watermark of records that come one at a time, in seconds. It is stored as it is.
 
     >>> clock = Clock()
     >>> for key, time in [("a", 0), ("b", 1), ("ahead", 600), ("a", 20), ("b", 21)]:
-    ...     _ = clock.hear(key, time, far=900, patience=60)
+    ...     _ = clock.update(key, time, far=900, alone_after=60)
     >>> clock.now
     21
     """
 
     now: float = -math.inf
     confirmed: float = -math.inf
-    """`now` as it was when two keys last agreed. It differs while one is followed on trial."""
+    """`now` as it was when two keys last agreed. It differs while `now` is provisional."""
     far_records: int = 0
-    """In a row."""
+    """Records in a row at which most recent keys were far from `now`."""
     moves: int = 0
-    """Of the clock since it last jumped. A jump takes no more far records than that, plus one."""
+    """Of `now` since it last jumped. A jump takes no more far records than that, plus one."""
     alone_since: float = -math.inf
-    """The first time that the last key gave after any other key was heard."""
-    last_times: dict[str, float] = field(default_factory=dict)
-    """Of the witnesses, with the most recently heard last."""
+    """The earliest time of the last key since any other key reported."""
+    last_times: dict[str, float] = {}
+    """Of the `RECENT_KEYS`, with the most recent last."""
 
-    def hear(self, key: str, time: float, far: float, patience: float) -> bool:
-        """Take a record's time. True if the clock has jumped, as most witnesses are `far` from it.
+    def update(self, key: str, time: float, far: float, alone_after: float) -> bool:
+        """Take a record's time. True if `now` has jumped, as most recent keys are `far` from it.
 
-        Once a key's time has run on for `patience` with no other key heard, it counts as alone.
+        A key whose time runs on for `alone_after` with no other between counts as the only one.
         """
-        last_times = self.last_times
-        if self.now != self.confirmed and key not in last_times:
+        now, last_times = self.now, self.last_times
+        if now != self.confirmed and key not in last_times:  # a second key ends a provisional time
             if abs(time - self.confirmed) <= far:
-                self.now = self.confirmed
-            elif self.confirmed == -math.inf and self.now - far <= time < self.now:
-                self.now = self.confirmed = time
-        if self.now - far <= time <= min(self.now, self.confirmed):
+                now = self.now = self.confirmed
+            elif self.confirmed == -math.inf and now - far <= time < now:
+                now = self.now = self.confirmed = time
+        if now >= time >= now - far and time <= self.confirmed:
             self.far_records = 0
             return False
 
         if key != next(reversed(last_times), None):
             self.alone_since = time
             last_times.pop(key, None)
-        elif min(time, last_times[key]) - self.alone_since >= patience:
+        elif min(time, last_times[key]) - self.alone_since >= alone_after:
             last_times.clear()
-        self.alone_since = min(self.alone_since, time)
+        elif time < self.alone_since:
+            self.alone_since = time
         last_times[key] = time
-        if len(last_times) > WITNESSES:
+        if len(last_times) > RECENT_KEYS:
             del last_times[next(iter(last_times))]
 
-        if near := [one for one in last_times.values() if abs(one - self.now) <= far]:
-            if (reached := witnessed(near)) > self.now:
-                self.now, self.moves = reached, self.moves + 1
-            if len(near) > 1:
-                self.confirmed = self.now
-        if 2 * len(near) >= len(last_times):
+        near = sorted(last_times.values())
+        if now - near[0] > far or near[-1] - now > far:
+            near = [one for one in near if abs(one - now) <= far]
+        count = len(near)
+        if count and (reached := near[-2 if count > 1 else 0]) > now:
+            self.now = reached
+            self.moves += 1
+        if count > 1:
+            self.confirmed = self.now
+        if 2 * count >= len(last_times):
             self.far_records = 0
             return False
         self.far_records += 1
         return self._jump(far)
 
     def _jump(self, far: float) -> bool:
+        """Move to the median of the recent keys, if enough records in a row have been far."""
         times = sorted(self.last_times.values())
         median = times[(len(times) - 1) // 2]
         agreed = sum(abs(one - median) <= far for one in times) > 1
         timed_out = 0 < self.now - median <= far + LONGEST_TIMEOUT
-        outvoted = agreed and self.confirmed == -math.inf
-        needed = TIMED_OUT_RECORDS if timed_out and not outvoted else FAR_RECORDS
+        first_agreement = agreed and self.confirmed == -math.inf
+        needed = TIMED_OUT_RECORDS if timed_out and not first_agreement else FAR_RECORDS
         if self.far_records < min(needed, self.moves + 1):
             return False
         self.now, self.moves, self.far_records = median, self.far_records, 0
@@ -110,18 +115,18 @@ def believed(times: NDArray[np.float64], keys: NDArray[np.int64]) -> NDArray[np.
     second finds a long burst from one wrong clock. NaN is never believed, and contradicts nothing.
     """
     following = _following(times, LOOKAHEAD)
-    outvoted = 2 * (following < times[:, None]).sum(axis=1) > np.isfinite(following).sum(axis=1)
+    ahead = 2 * (following < times[:, None]).sum(axis=1) > np.isfinite(following).sum(axis=1)
 
     starts = np.diff(keys, prepend=-1) != 0
     run = starts.cumsum() - 1
     last_of_run = np.fmax.reduceat(times, np.flatnonzero(starts)) if len(times) else times
-    next_times = _following(last_of_run, WITNESSES)[run]
-    next_keys = _following(keys[starts].astype(np.float64), WITNESSES)[run]
+    next_times = _following(last_of_run, RECENT_KEYS)[run]
+    next_keys = _following(keys[starts].astype(np.float64), RECENT_KEYS)[run]
     others = (next_keys != keys[:, None]) & np.isfinite(next_times)
     earlier = np.where(others & (next_times < times[:, None]), next_keys, math.nan)
     two_keys = np.fmin.reduce(earlier, axis=1) < np.fmax.reduce(earlier, axis=1)
-    outvoted |= two_keys & (2 * np.isfinite(earlier).sum(axis=1) > others.sum(axis=1))
-    return np.asarray(~outvoted & ~np.isnan(times))
+    ahead |= two_keys & (2 * np.isfinite(earlier).sum(axis=1) > others.sum(axis=1))
+    return np.asarray(~ahead & ~np.isnan(times))
 
 
 def _following(values: NDArray[np.float64], count: int) -> NDArray[np.float64]:

@@ -1,20 +1,20 @@
 """From columns to a batch: filter, key, date and check every record, a column at a time."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from functools import partial
 from itertools import compress
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streamer.decode import limits, routing, times
+from streamer.decode.batches import LazyContext
 from streamer.decode.columns import Columns, Wanted, own_records
 from streamer.decode.formats.base import Parsed
 from streamer.decode.names import listing
 from streamer.decode.results import SENSOR, Decoded, Rejected, TextColumn, Unusable
 from streamer.decode.sources import RecordFacts, ValueSource
-from streamer.decode.values import Cell, distinct_texts, factorize, to_label, to_text
+from streamer.decode.values import Cell, distinct_texts, to_label, to_text
 from streamer.records import Batch, ForwardedKey, Messages, Tallies
 from streamer.settings.input import MESSAGE_KEY, InputSettings
 
@@ -89,7 +89,7 @@ class Assembler:
             )
         context = None
         if given.context and not given.gather.features:
-            context = RecordContext({name: cells[name] for name in given.context}, kept)
+            context = LazyContext(partial(_context, {n: cells[n] for n in given.context}), kept)
         batch = Batch(
             values.matrix[rows],
             seconds[rows],
@@ -111,21 +111,9 @@ class Assembler:
         return Decoded(batch, rejected, filtered, values.notices, labels, texts=staged)
 
 
-class RecordContext(Sequence[Tallies]):
-    """The `input.context` fields of a batch's records, turned into text only when they are read."""
-
-    def __init__(self, cells: Mapping[str, Sequence[Cell]], rows: NDArray[np.int64]) -> None:
-        self._cells, self._rows = cells, rows
-
-    def __len__(self) -> int:
-        return len(self._rows)
-
-    def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, slice):
-            return RecordContext(self._cells, self._rows[index])
-        row = self._rows[index]
-        texts = {name: to_text(cells[row]) for name, cells in self._cells.items()}
-        return {name: {text[: limits.CONTEXT_LENGTH]: 1} for name, text in texts.items() if text}
+def _context(cells: Mapping[str, Sequence[Cell]], row: int) -> Tallies:
+    texts = {name: to_text(column[row]) for name, column in cells.items()}
+    return {name: {text[: limits.CONTEXT_LENGTH]: 1} for name, text in texts.items() if text}
 
 
 def _within(column: TextColumn, rows: slice | NDArray[np.int64]) -> TextColumn:
@@ -154,53 +142,3 @@ def _rejections(messages: Messages, refused: list[tuple[int, int, Unusable]]) ->
         rejected.append(Rejected(offset, item, fault.reason, fault.detail, value, key))
         previous = message
     return rejected
-
-
-def join_batches(batches: Sequence[Batch]) -> Batch:
-    """One batch of all the rows, with a column for each feature that any of them has."""
-    if len(batches) == 1:
-        return batches[0]
-    features = dict.fromkeys(feature for batch in batches for feature in batch.features)
-    columns = {feature: column for column, feature in enumerate(features)}
-    values, start = np.full((sum(map(len, batches)), len(features)), np.nan), 0
-    for batch in batches:
-        own = [columns[feature] for feature in batch.features]
-        values[start : start + len(batch), own] = batch.values
-        start += len(batch)
-    pairs, key_index = factorize(
-        [
-            (one.keys[i], one.fleets[i] if one.fleets else "")
-            for one in batches
-            for i in one.key_index.tolist()
-        ]
-    )
-    context = [row for batch in batches for row in batch.context or ()]
-    return Batch(
-        values,
-        np.concatenate([batch.times for batch in batches]),
-        np.concatenate([batch.offsets for batch in batches]),
-        np.concatenate([batch.items for batch in batches]),
-        key_index,
-        [key for key, _ in pairs],
-        {code: text for batch in batches for code, text in batch.texts.items()},
-        tuple(features),
-        context or None,
-        [fleet for _, fleet in pairs] if batches[0].fleets else (),
-    )
-
-
-def join_decoded(parts: Sequence[Decoded]) -> Decoded:
-    """The results of consecutive messages as one. None of them may have `texts`."""
-    joined = Decoded(
-        rejected=[one for part in parts for one in part.rejected],
-        filtered=sum(part.filtered for part in parts),
-        notices=[notice for part in parts for notice in part.notices],
-        out_of_order=sum(part.out_of_order for part in parts),
-    )
-    batches = [part.batch for part in parts if part.batch]
-    labels = [part.labels for part in parts if part.labels is not None]
-    return replace(
-        joined,
-        batch=join_batches(batches) if batches else None,
-        labels=np.concatenate(labels) if labels else None,
-    )

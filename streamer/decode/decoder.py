@@ -7,7 +7,8 @@ from itertools import pairwise
 import numpy as np
 
 from streamer.decode import stored
-from streamer.decode.assemble import Assembler, join_decoded
+from streamer.decode.assemble import Assembler
+from streamer.decode.batches import join_decoded
 from streamer.decode.choice import FirstRecords
 from streamer.decode.columns import Columns
 from streamer.decode.fields import REVIEW_EVERY, Fields

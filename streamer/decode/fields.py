@@ -31,10 +31,8 @@ from streamer.decode.features import (
     name_order,
 )
 from streamer.decode.names import listing
-from streamer.decode.results import Notice
+from streamer.decode.results import Floats, Mask, Notice
 from streamer.decode.sources import (
-    Floats,
-    Mask,
     RecordFacts,
     Values,
     ValueSource,

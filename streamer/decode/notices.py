@@ -13,9 +13,8 @@ from streamer.decode.choice import FirstRecords, has_value, why_not, words_of
 from streamer.decode.columns import Columns
 from streamer.decode.features import is_candidate, missing_values, unmarked
 from streamer.decode.names import listing
-from streamer.decode.results import SENSOR, Decoded, Notice, TextColumn
+from streamer.decode.results import SENSOR, Decoded, Floats, Notice, TextColumn
 from streamer.decode.routing import fits
-from streamer.decode.sources import Floats
 from streamer.decode.values import Record, quoted, to_number, to_text
 from streamer.records import Batch, Feature, Messages
 from streamer.settings import Settings

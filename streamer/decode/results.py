@@ -10,6 +10,10 @@ from numpy.typing import NDArray
 from streamer.errors import StreamerError
 from streamer.records import Batch
 
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+
 Reason = Literal[
     "empty",
     "malformed",

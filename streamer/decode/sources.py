@@ -19,16 +19,13 @@ from streamer.decode.columns import Columns, Wanted
 from streamer.decode.features import describe, has_kind, is_ignored, marked, missing_values
 from streamer.decode.formats.metrics import COUNT, KIND, POOL
 from streamer.decode.names import listing
-from streamer.decode.results import Notice, TextColumn
+from streamer.decode.results import Floats, Mask, Notice, TextColumn
 from streamer.decode.series import Pooling, Resource
 from streamer.decode.trend import Kind, Trend
 from streamer.decode.values import Cell, distinct_texts, factorize, to_code, to_numbers
 from streamer.records import Feature
 from streamer.settings import Settings
 from streamer.settings.input import table_for
-
-Floats = NDArray[np.float64]
-Mask = NDArray[np.bool_]
 
 
 class RecordFacts(NamedTuple):

@@ -5,9 +5,8 @@ import math
 from streamer.decode import Decoded
 from streamer.records import Batch
 from streamer.settings import Settings
-from streamer.stages.base import PassThrough, Stage, Staged, Vectors
+from streamer.stages.base import Stage, Staged, Vectors
 from streamer.stages.gather import Gather
-from streamer.stages.names import DistinctNames
 from streamer.stages.pivot import Pivot
 
 __all__ = ["Stage", "Staged", "Vectors", "all_vectors", "stage_for"]
@@ -16,10 +15,10 @@ __all__ = ["Stage", "Staged", "Vectors", "all_vectors", "stage_for"]
 def stage_for(settings: Settings) -> tuple[str, Stage]:
     """The stage that the settings ask for, and the name under which its state is stored."""
     if settings.input.pivot.enabled:
-        return "pivot", DistinctNames(Pivot(settings))
+        return "pivot", Pivot(settings)
     if settings.input.gather.features:
-        return "gather", DistinctNames(Gather(settings))
-    return "none", DistinctNames(PassThrough())
+        return "gather", Gather(settings)
+    return "none", Stage()
 
 
 def all_vectors(settings: Settings, records: list[Decoded]) -> list[Batch]:

@@ -1,14 +1,14 @@
 """What every stage must do."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import compress
 
 import numpy as np
-from numpy.typing import NDArray
 
 from streamer.decode import Decoded, Notice
-from streamer.decode.values import factorize
+from streamer.decode.results import Floats
 from streamer.records import Batch
 
 CONTEXT_VALUES = 8
@@ -20,7 +20,7 @@ class Vectors:
     """Rows for the engine. Each has the offset and item of one of the records that made it."""
 
     batch: Batch
-    labels: NDArray[np.float64] | None = None
+    labels: Floats | None = None
     """In a labelled replay, the highest label among each row's records."""
 
 
@@ -32,15 +32,6 @@ class Staged:
     late: int = 0
     """Records that were dropped for their time, as a rule because their vector had gone on."""
     notices: list[Notice] = field(default_factory=list)
-
-
-def keys_and_fleets(
-    pairs: Sequence[tuple[str, str]], with_fleets: bool
-) -> tuple[NDArray[np.int64], list[str], list[str]]:
-    """A batch's `key_index`, `keys` and `fleets`, from each vector's key and fleet."""
-    distinct, index = factorize(pairs)
-    fleets = [fleet for _, fleet in distinct] if with_fleets else []
-    return index, [key for key, _ in distinct], fleets
 
 
 class OnceEach:
@@ -60,53 +51,81 @@ class OnceEach:
         return new
 
 
-class Stage(ABC):
-    """Turns decoded records into the vectors that the engine scores.
+class Stage:
+    """Turns decoded records into the vectors that the engine scores. In this base class, each
+    record is a whole vector.
 
     A stage does no I/O and reads no clock. The same records give the same vectors in the same
     order, however they are cut into batches, and wherever the stage is dumped and loaded.
     """
 
-    @abstractmethod
     def push(self, decoded: Decoded) -> Staged:
         """Take the next records, and return the vectors that they complete."""
+        return Staged(split_at_changes(decoded.batch, decoded.labels) if decoded.batch else [])
 
-    @abstractmethod
     def flush(self, quiet: float) -> Staged:
         """Return the vectors whose wait is over once no record has come for `quiet` seconds.
 
         At the end of a file `quiet` is infinite, and nothing stays behind.
         """
+        return Staged()
 
     @property
-    @abstractmethod
     def oldest_offset(self) -> int | None:
         """The lowest offset that a waiting vector can have; None if nothing waits."""
+        return None
 
-    @abstractmethod
     def dump(self, whole: bool = False) -> dict[str, bytes | None]:
         """The parts that have changed since the last dump, or all; None for a deleted one."""
+        return {}
 
-    @abstractmethod
     def load(self, parts: Mapping[str, bytes]) -> None:
         """Go on from stored parts."""
 
 
-class PassThrough(Stage):
-    """The stage for input in which each record is a whole vector."""
+def split_at_changes(batch: Batch, labels: Floats | None) -> list[Vectors]:
+    """Pieces in each of which a key has one fleet, and a feature one kind, as the engine assumes.
 
-    def push(self, decoded: Decoded) -> Staged:
-        return Staged([Vectors(decoded.batch, decoded.labels)] if decoded.batch else [])
+    Either can change from one record to the next. The batch then lists the key or feature twice,
+    and is cut at the change, so that the result does not depend on batch sizes.
+    """
+    names = [feature.name for feature in batch.features]
+    if len(set(batch.keys)) == len(batch.keys) and len(set(names)) == len(names):
+        return [Vectors(batch, labels)]
+    counts = Counter(names)
+    single = [column for column, name in enumerate(names) if counts[name] == 1]
+    repeated = [column for column, name in enumerate(names) if counts[name] > 1]
+    starts = [0]
+    # For each piece, the place of each key in the batch, and the column of each repeated feature.
+    places: list[dict[tuple[str, str], int]] = [{}]
+    for row, present in enumerate((~np.isnan(batch.values[:, repeated])).tolist()):
+        key = int(batch.key_index[row])
+        used = {("feature", names[column]): column for column in compress(repeated, present)}
+        used["key", batch.keys[key]] = key
+        if any(places[-1].get(name, place) != place for name, place in used.items()):
+            starts.append(row)
+            places.append({})
+        places[-1] |= used
+    pieces = []
+    for rows, used in zip(map(slice, starts, [*starts[1:], None]), places, strict=True):
+        columns = sorted(single + [place for (kind, _), place in used.items() if kind == "feature"])
+        pieces.append(
+            Vectors(_part(batch, rows, columns), None if labels is None else labels[rows])
+        )
+    return pieces
 
-    def flush(self, quiet: float) -> Staged:
-        return Staged()
 
-    @property
-    def oldest_offset(self) -> None:
-        return None
-
-    def dump(self, whole: bool = False) -> dict[str, bytes | None]:
-        return {}
-
-    def load(self, parts: Mapping[str, bytes]) -> None:
-        pass
+def _part(batch: Batch, rows: slice, columns: list[int]) -> Batch:
+    keys, key_index = np.unique_inverse(batch.key_index[rows])
+    return Batch(
+        batch.values[rows].take(columns, axis=1),
+        batch.times[rows],
+        batch.offsets[rows],
+        batch.items[rows],
+        key_index,
+        [batch.keys[key] for key in keys],
+        batch.texts,
+        tuple(batch.features[column] for column in columns),
+        batch.context and batch.context[rows],
+        batch.fleets and [batch.fleets[key] for key in keys],
+    )

@@ -5,31 +5,31 @@ This module gives each record its group: a key in a span. `totals` has what is k
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import astuple
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
 from streamer.clock import FAR_RECORDS, LONGEST_TIMEOUT, Clock
 from streamer.decode import Decoded, Notice, limits
+from streamer.decode.batches import LazyContext, keys_and_fleets
 from streamer.decode.features import describe, is_ignored
+from streamer.decode.results import Floats, Ints
 from streamer.decode.routing import passing_rows
-from streamer.decode.sources import Floats
 from streamer.decode.values import quoted
 from streamer.errors import StreamerError
 from streamer.records import Batch, Tallies
 from streamer.settings import Settings
 from streamer.settings.stages import MeasureSettings
-from streamer.stages.base import OnceEach, Stage, Staged, Vectors, keys_and_fleets
-from streamer.stages.stored import StoredClock, StoredGather
+from streamer.stages.base import OnceEach, Stage, Staged, Vectors, split_at_changes
 from streamer.stages.totals import (
     Commonest,
     Context,
     Distinct,
     Highest,
-    Ints,
     Records,
+    StoredTotal,
     Sum,
     Total,
 )
@@ -61,6 +61,26 @@ class FilteredTotal(NamedTuple):
     name: str
     total: Total
     measure: MeasureSettings = MeasureSettings()
+
+
+class _Stored(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
+    """Format 2 lacks the last two fields, which then take their defaults."""
+
+    layout: tuple[float, list[tuple[str, str, int]]]
+    """The span's seconds, and each total's name, kind and number of context fields."""
+    now: float
+    latest: float
+    first_open: float
+    far_records: int
+    until_compaction: int
+    spans: list[tuple[int, list[str]]]
+    """Each open span's number and keys."""
+    places: list[tuple[int, int]]
+    totals: list[StoredTotal]
+    clock: Clock | None = None
+    """It has `now` and `far_records` too, which were all of the clock in format 2."""
+    fleets: list[str] = []
+    """Of each group."""
 
 
 class Gather(Stage):
@@ -113,10 +133,8 @@ class Gather(Stage):
             return Staged()
         numbers = {feature.name: batch.values[:, i] for i, feature in enumerate(batch.features)}
         if decoded.labels is not None:
-            numbers[_LABEL], self._labels = (
-                decoded.labels,
-                self._labels or Highest(_LABEL, None, {}),
-            )
+            numbers[_LABEL] = decoded.labels
+            self._labels = self._labels or Highest(_LABEL, None, {})
         records, ends = Records(numbers, decoded.texts), batch.times
         if self._given.duration:
             ends = ends + np.fmax(numbers[self._given.duration], 0).clip(max=limits.DURATION)
@@ -137,10 +155,10 @@ class Gather(Stage):
         return Staged(vectors, late, self._notices.take())
 
     def flush(self, quiet: float) -> Staged:
-        # The last record may have a wrong clock. A mere pause does not make it believed.
-        believed = quiet >= self._given.wait + self._given.span
+        # The last record may have a wrong clock. A short pause does not confirm its time.
+        trusted = quiet >= self._given.wait + self._given.span
         span, passed = self._given.span, quiet - self._given.wait
-        now = max(self._clock.now, self._latest if believed else -math.inf) + passed
+        now = max(self._clock.now, self._latest if trusted else -math.inf) + passed
         for number in sorted(n for n in self._spans if (n + 1) * span <= now):
             self._close(number)
             if (number + 1) * span <= self._clock.now + min(passed, GRACE):
@@ -161,7 +179,7 @@ class Gather(Stage):
             return {}
         self._changed = False
         slots = [slot for groups in self._spans.values() for slot in groups.values()]
-        stored = StoredGather(
+        stored = _Stored(
             self._layout(),
             self._clock.now,
             self._latest,
@@ -171,7 +189,7 @@ class Gather(Stage):
             [(number, list(groups)) for number, groups in self._spans.items()],
             [self._places[slot] for slot in slots],
             [column.total.dump(np.array(slots, np.int64)) for column in self._columns],
-            StoredClock(*astuple(self._clock)),
+            self._clock,
             [self._fleets[slot] for slot in slots],
         )
         return {_PART: msgspec.msgpack.encode(stored)}
@@ -180,11 +198,10 @@ class Gather(Stage):
         """Open spans that were gathered under other settings are dropped."""
         if _PART not in parts:
             return
-        stored = msgspec.msgpack.decode(parts[_PART], type=StoredGather)
+        stored = msgspec.msgpack.decode(parts[_PART], type=_Stored)
         if stored.layout != self._layout():
             return
-        clock = stored.clock or StoredClock(stored.now, stored.now, stored.far_records, FAR_RECORDS)
-        self._clock = Clock(*msgspec.structs.astuple(clock))
+        self._clock = stored.clock or Clock(stored.now, stored.now, stored.far_records, FAR_RECORDS)
         self._latest, self._first_open = stored.latest, stored.first_open
         self._fleets = stored.fleets or [""] * len(stored.places)
         self._until_compaction, self._places = stored.until_compaction, stored.places
@@ -207,8 +224,8 @@ class Gather(Stage):
         for row, key, start, end, number in zip(rows.tolist(), keys, *times, strict=True):
             # The clock follows the starts: in a log sorted by them, an end can lie far ahead.
             before = clock.now
-            time = start if start > before else min(end, before)
-            jumped = clock.hear(key, time, far, patience=span)
+            time = start if start > before else end if end < before else before
+            jumped = clock.update(key, time, far, span)
             if (now := clock.now) < before:
                 if jumped and clock.confirmed <= now:  # The open spans will not be reached again.
                     self._close_before(math.inf)
@@ -266,8 +283,8 @@ class Gather(Stage):
             self._notices.add(Notice("absent", what))
 
     def _close_before(self, first_open: float) -> None:
-        """A key that has just begun to be heard alone may be sending a backlog. It ends only its
-        own spans."""
+        """A key that has just begun to report alone may be sending a backlog, and so closes only
+        its own groups."""
         self._first_open, clock = first_open, self._clock
         alone = len(clock.last_times) == 1 and 0 <= clock.now - clock.alone_since < GRACE
         for number in sorted(number for number in self._spans if number < first_open):
@@ -309,28 +326,16 @@ class Gather(Stage):
         for start in range(0, len(names), BATCH_ROWS):
             part = slice(start, start + BATCH_ROWS)
             key_index, keys, fleets = keys_and_fleets(names[part], bool(self._input.fleet))
-            context = GroupContext(readers, range(len(names))[part])
+            context = LazyContext(partial(_tallies, readers), range(len(names))[part])
             rows = matrix[part], times[part], places[part, 0], places[part, 1], key_index, keys
             own = None if labels is None else np.where(np.isinf(labels), np.nan, labels)[part]
             batch = Batch(*rows, features=self._features, context=context, fleets=fleets)
-            vectors.append(Vectors(batch, own))
+            vectors += split_at_changes(batch, own)
         return vectors
 
 
-class GroupContext(Sequence[Tallies]):
-    """The context of a batch's vectors, counted only when it is read."""
-
-    def __init__(self, readers: Sequence[Callable[[int], Tallies]], groups: range) -> None:
-        self._readers, self._groups = readers, groups
-
-    def __len__(self) -> int:
-        return len(self._groups)
-
-    def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, slice):
-            return GroupContext(self._readers, self._groups[index])
-        group = self._groups[index]
-        return {name: counts for read in self._readers for name, counts in read(group).items()}
+def _tallies(readers: Sequence[Callable[[int], Tallies]], group: int) -> Tallies:
+    return {name: counts for read in readers for name, counts in read(group).items()}
 
 
 def _feature(name: str, measure: MeasureSettings) -> Total:

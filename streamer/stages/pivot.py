@@ -5,12 +5,14 @@ there is a pause, a sensor comes round again, or a step has passed. No fixed gri
 jitter would scatter the readings of one poll over both sides of a grid line.
 
 A sensor without a reading in a vector is NaN there. Nothing is carried forward.
+
+The structs are stored as they are, as arrays, so a change to their fields is a change of format.
+Format 2 lacks the last field of each, which then takes its default.
 """
 
 import math
 import statistics
 from collections.abc import Iterator, Mapping
-from dataclasses import astuple, dataclass, field
 from functools import cache, lru_cache, partial
 from heapq import heapify, heappop, heappush
 from itertools import pairwise, product, repeat
@@ -21,31 +23,29 @@ import numpy as np
 
 from streamer.clock import FAR_RECORDS, Clock
 from streamer.decode import Decoded, Notice
+from streamer.decode.batches import keys_and_fleets
 from streamer.decode.features import is_read, marked, unmarked
 from streamer.decode.results import SENSOR
 from streamer.decode.values import quoted, to_code
 from streamer.records import Batch, Tallies
 from streamer.settings import Settings
 from streamer.settings.input import MAX_FEATURES
-from streamer.stages.base import CONTEXT_VALUES, OnceEach, Stage, Staged, Vectors, keys_and_fleets
-from streamer.stages.stored import (
-    StoredClock,
-    StoredPivot,
-    StoredReading,
-    StoredSeries,
-    StoredVector,
-)
+from streamer.stages.base import CONTEXT_VALUES, OnceEach, Stage, Staged, Vectors, split_at_changes
 
 PAUSE = 0.6
 """Steps without a reading that end a vector. Over a half, so that only one gap of a cycle can."""
-LEAST_WAIT, WAIT_MARGIN = 0.25, 1.5
-"""A reading waits this many steps, and this many times the disorder that has been seen."""
+LEAST_WAIT = 0.25
+"""Steps that a reading waits even if none has come out of order."""
+WAIT_MARGIN = 1.5
+"""A reading also waits this multiple of the disorder so far, since the next may be worse."""
 FAR = 64
 """Steps. No learned wait is longer, and a time that is further off may be a wrong one."""
 DISORDER_HALF_LIFE = 512
 """Steps. The wait shrinks again, since it delays alerts."""
-IDLE, FORGOTTEN = 4, 1024
-"""Steps of the other keys' time after which a quiet key's readings go on, and its state goes."""
+IDLE = 4
+"""Steps of the other keys' time after which a quiet key's waiting readings are passed on."""
+FORGOTTEN = 1024
+"""Steps of the other keys' time after which a quiet key's state is deleted, to free its memory."""
 UNKNOWN_STEP = 900.0
 """Seconds that count as a step in those two, for a key in which no sensor has come twice."""
 LEAST_QUIET = 10.0
@@ -72,27 +72,27 @@ class Reading(NamedTuple):
     values: dict[str, float | str]
     label: float
     context: Tallies | None
-    fleet: str
+    fleet: str = ""
 
 
-@dataclass(slots=True)
-class Vector:
+class Vector(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
+    """The readings that have been joined so far."""
+
     start: float
     time: float
     """Of its first and of its last reading."""
     place: tuple[int, int]
     """The offset and item of the first."""
     label: float = math.nan
-    values: dict[str, float | str] = field(default_factory=dict)
-    times: dict[str, float] = field(default_factory=dict)
+    values: dict[str, float | str] = {}
+    times: dict[str, float] = {}
     """Of each sensor's last reading."""
-    context: dict[str, dict[str, int]] = field(default_factory=dict)
+    context: dict[str, dict[str, int]] = {}
     fleet: str = ""
     """Of the first reading."""
 
 
-@dataclass(slots=True)
-class Series:
+class Series(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
     """One key's readings on their way into vectors."""
 
     key: str
@@ -108,13 +108,13 @@ class Series:
     due: float = 0.0
     """On `Pivot._elapsed`: when the last reading came, and when to see whether the key is idle."""
     readings: int = 0
-    review_at: int = 2
+    estimate_at: int = 2
     """The count of readings at which the step is next estimated."""
-    history: dict[str, list[float]] = field(default_factory=dict)
+    history: dict[str, list[float]] = {}
     """Each sensor's latest times."""
-    pending: list[Reading] = field(default_factory=list)
+    pending: list[Reading] = []
     """A heap."""
-    stray: Reading | None = None
+    outlier: Reading | None = None
     """A reading far from the clock. The next one shows whether the time has really moved."""
     vector: Vector | None = None
     far_records: int = 0
@@ -122,7 +122,7 @@ class Series:
 
     @property
     def waiting(self) -> bool:
-        return bool(self.pending or self.vector or self.stray)
+        return bool(self.pending or self.vector or self.outlier)
 
     def is_disorder(self, reading: Reading) -> bool:
         """Whether its sensor's own pace explains its lag. One wrong time can make `step` huge."""
@@ -134,7 +134,7 @@ class Series:
         near = (sum(time >= self.clock - far for time in times) for times in self.history.values())
         return max(near, default=0) < FEW_TIMES
 
-    def review(self) -> list[tuple[float, str]]:
+    def estimate_step(self) -> list[tuple[float, str]]:
         """Take the period of the fastest sensor that still reports as the step.
 
         Returns the periods that are well known, in order, each with its sensor.
@@ -153,8 +153,15 @@ class Series:
         self.step = self.period = min(periods)[1] if periods else self.period
         self.history = dict(list(kept.items())[-MAX_FEATURES:])
         interval = PERIOD_TIMES * max(len(self.history), 2 * PERIOD_TIMES)
-        self.review_at = self.readings + min(self.readings // 2 + 1, interval)
+        self.estimate_at = self.readings + min(self.readings // 2 + 1, interval)
         return sorted((period, sensor) for doubt, period, sensor in periods if not doubt)
+
+
+class _Stored(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
+    elapsed: float
+    disorder: float
+    series: list[Series]
+    clock: Clock = msgspec.field(default_factory=Clock)
 
 
 class Pivot(Stage):
@@ -203,7 +210,7 @@ class Pivot(Stage):
     def oldest_offset(self) -> int | None:
         offsets = []
         for series in self._series.values():
-            offsets += [one.offset for one in (*series.pending, series.stray) if one]
+            offsets += [one.offset for one in (*series.pending, series.outlier) if one]
             offsets += series.vector.place[:1] if series.vector else ()
         return min(offsets, default=None)
 
@@ -211,23 +218,22 @@ class Pivot(Stage):
         if not (self._changed or whole):
             return {}
         self._changed = False
-        series = list(map(_stored, self._series.values()))
-        clock = StoredClock(*astuple(self._clock))
-        stored = StoredPivot(self._elapsed, self._disorder, series, clock)
+        stored = _Stored(self._elapsed, self._disorder, list(self._series.values()), self._clock)
         return {_PART: msgspec.msgpack.encode(stored)}
 
     def load(self, parts: Mapping[str, bytes]) -> None:
         if _PART not in parts:
             return
-        stored = msgspec.msgpack.decode(parts[_PART], type=StoredPivot)
-        self._elapsed, self._disorder = stored.elapsed, stored.disorder
-        self._clock = Clock(*msgspec.structs.astuple(stored.clock))
-        self._series = {one.key: _restored(one, self._given.step) for one in stored.series}
+        stored = msgspec.msgpack.decode(parts[_PART], type=_Stored)
+        self._elapsed, self._disorder, self._clock = stored.elapsed, stored.disorder, stored.clock
+        self._series = {one.key: one for one in stored.series}
         self._timers = [(series.due, key) for key, series in self._series.items()]
         heapify(self._timers)
         is_wanted = cache(lambda name: self._is_read(self._feature(name).name))
-        for series in self._series.values():  # What is now ignored must not reach the engine again.
-            for one in filter(None, (*series.pending, series.stray, series.vector)):
+        for series in stored.series:
+            series.step = self._given.step or series.step
+            # What is now ignored must not reach the engine again.
+            for one in filter(None, (*series.pending, series.outlier, series.vector)):
                 for name in [name for name in one.values if not is_wanted(name)]:
                     del one.values[name]
 
@@ -243,9 +249,8 @@ class Pivot(Stage):
             values = [{} for _ in range(len(batch))]
             for place in sorted(range(len(names)), key=names.__getitem__):
                 rows = np.flatnonzero(~np.isnan(batch.values[:, place]))
-                for row, value in zip(
-                    rows.tolist(), batch.values[rows, place].tolist(), strict=True
-                ):
+                numbers = batch.values[rows, place].tolist()
+                for row, value in zip(rows.tolist(), numbers, strict=True):
                     values[row][names[place]] = value
             sensors = [next(iter(one)) for one in values]
         if categories := {name for name in names if self._feature(name).kind == "category"}:
@@ -276,15 +281,15 @@ class Pivot(Stage):
             # A sensor that is far behind the others, but goes forward itself, is merely late.
             own = series.history.get(reading.sensor)
             if time > series.clock or (own and time < own[-1] - far):
-                if series.stray is None:
-                    series.stray, series.seen_at = reading, self._elapsed
+                if series.outlier is None:
+                    series.outlier, series.seen_at = reading, self._elapsed
                     return
                 self._drain(series)
                 if abs(time - series.clock) > far:
                     self._restart(series)
-        elif series.stray:
-            self._drop(series, series.stray)
-            series.stray = None
+        elif series.outlier:
+            self._drop(series, series.outlier)
+            series.outlier = None
         self._accept(series, reading)
 
     def _accept(self, series: Series, reading: Reading) -> None:
@@ -301,11 +306,11 @@ class Pivot(Stage):
             return
         series.history.setdefault(reading.sensor, []).append(time)
         series.readings += 1
-        if series.readings >= series.review_at:
-            periods = series.review()
+        if series.readings >= series.estimate_at:
+            periods = series.estimate_step()
             series.step = self._given.step or series.step
             if not self._given.step and "advice" not in self._notices.kinds:
-                self._say_if_apart(series, periods)
+                self._advise_step(series, periods)
         heappush(series.pending, reading)
         if lag < 0 or len(series.pending) > MOST_PENDING:
             self._release(series, series.clock - self._wait(series))
@@ -314,7 +319,7 @@ class Pivot(Stage):
         """Tell the partition's clock of a key's new time. A leap counts as two steps."""
         if step := series.step:
             before = self._clock.now
-            self._clock.hear(series.key, time, FAR * step, patience=2 * step)
+            self._clock.update(series.key, time, FAR * step, alone_after=2 * step)
             if (gain := min(self._clock.now - before, 2 * step)) > 0:
                 self._elapsed += gain
                 self._disorder *= 0.5 ** (gain / (DISORDER_HALF_LIFE * step))
@@ -364,14 +369,14 @@ class Pivot(Stage):
         self._done.append((series.key, vector))
 
     def _drain(self, series: Series) -> None:
-        """Pass on all that waits. A stray reading is believed, as none has spoken against it."""
+        """Pass on all that waits. An outlier is accepted, as no reading has contradicted it."""
         self._release(series, math.inf)
         if series.vector:
             self._close(series, series.vector, math.inf)
-        if stray := series.stray:
-            series.stray = None
+        if outlier := series.outlier:
+            series.outlier = None
             self._restart(series)
-            self._accept(series, stray)
+            self._accept(series, outlier)
 
     def _restart(self, series: Series) -> None:
         """Let the key's time go on from wherever its next reading is."""
@@ -414,7 +419,7 @@ class Pivot(Stage):
         series.due = due
         heappush(self._timers, (due, series.key))
 
-    def _say_if_apart(self, series: Series, periods: list[tuple[float, str]]) -> None:
+    def _advise_step(self, series: Series, periods: list[tuple[float, str]]) -> None:
         """Slow sensors that take turns beside a fast one are never in the same vector."""
         for (period, one), (longer, other) in pairwise(periods):
             if period > 2 * series.step and math.isclose(period, longer, rel_tol=0.1):
@@ -445,16 +450,16 @@ class Pivot(Stage):
             new = [name for name in vector.values if name not in self._columns]
             width = len(self._columns) + len(new)
             if (new and width > MAX_FEATURES) or width * (row - start) > BATCH_CELLS:
-                vectors += [self._batch(self._done[start:row])] if row > start else []
+                vectors += self._vectors(self._done[start:row]) if row > start else []
                 self._columns, start, new = {}, row, list(vector.values)
             for name in sorted(new):
                 self._columns[name] = len(self._columns)
-        vectors += [self._batch(self._done[start:])] if self._done else []
+        vectors += self._vectors(self._done[start:]) if self._done else []
         staged = Staged(vectors, self._late, self._notices.take())
         self._done, self._late = [], 0
         return staged
 
-    def _batch(self, done: list[tuple[str, Vector]]) -> Vectors:
+    def _vectors(self, done: list[tuple[str, Vector]]) -> list[Vectors]:
         pairs = [(key, vector.fleet) for key, vector in done]
         key_index, keys, fleets = keys_and_fleets(pairs, self._with_fleets)
         vectors = [vector for _, vector in done]
@@ -478,7 +483,8 @@ class Pivot(Stage):
             context if any(context) else None,
             fleets,
         )
-        return Vectors(batch, np.array([one.label for one in vectors]) if self._labelled else None)
+        labels = np.array([one.label for one in vectors]) if self._labelled else None
+        return split_at_changes(batch, labels)
 
 
 def _tally(counts: dict[str, dict[str, int]], more: Tallies) -> None:
@@ -487,40 +493,3 @@ def _tally(counts: dict[str, dict[str, int]], more: Tallies) -> None:
         for value, count in values.items():
             if value in own or len(own) < CONTEXT_VALUES:
                 own[value] = own.get(value, 0) + count
-
-
-def _stored(one: Series) -> StoredSeries:
-    def reading(one: Reading) -> StoredReading:
-        context = {name: dict(values) for name, values in (one.context or {}).items()}
-        return StoredReading(*one[:-2], context or None, one.fleet)
-
-    v = one.vector
-    return StoredSeries(
-        one.key,
-        one.step,
-        one.period,
-        one.clock,
-        one.closed_until,
-        one.seen_at,
-        one.due,
-        one.readings,
-        one.review_at,
-        one.history,
-        list(map(reading, one.pending)),
-        reading(one.stray) if one.stray else None,
-        StoredVector(v.start, v.time, v.place, v.label, v.values, v.times, v.context, v.fleet)
-        if v
-        else None,
-        one.far_records,
-    )
-
-
-def _restored(old: StoredSeries, step: float | None) -> Series:
-    def reading(one: StoredReading) -> Reading:
-        return Reading(*msgspec.structs.astuple(one))
-
-    series = Series(**msgspec.structs.asdict(old))
-    series.step, series.pending = step or old.step, list(map(reading, old.pending))
-    series.stray = reading(old.stray) if old.stray else None
-    series.vector = Vector(**msgspec.structs.asdict(old.vector)) if old.vector else None
-    return series

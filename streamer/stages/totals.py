@@ -12,28 +12,27 @@ from functools import cache
 from typing import Any, NamedTuple
 from zlib import crc32
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 from river.sketch import NUnique
 
 from streamer.decode import limits
-from streamer.decode.results import TextColumn
-from streamer.decode.sources import Floats, Mask
+from streamer.decode.results import Floats, Ints, Mask, TextColumn
 from streamer.records import Tallies
 from streamer.stages.base import CONTEXT_VALUES
-from streamer.stages.stored import StoredTotal
 
-EXACT_DISTINCT, SKETCH_ERROR = 256, 0.033
-"""Distinct values are counted exactly up to this many, and then by a HyperLogLog sketch with this
-standard error, which takes 1,024 registers."""
+EXACT_DISTINCT = 256
+"""Distinct values of a group that are counted exactly. Past it, a HyperLogLog sketch is smaller."""
+SKETCH_ERROR = 0.033
+"""That sketch's relative standard error, which takes 1,024 registers."""
 COUNTED_VALUES = 64
-"""Values that are counted to find the commonest. With more, the rarer half makes way."""
+"""Values that are counted to find the commonest. With more, the rarer half is dropped."""
 FEW_ENTRIES = 32
 """A group with no more is not worth compacting."""
 _MIXER = 0x9E3779B1
 """An odd number near 2**32 over the golden ratio, which joins two fields' hashes."""
 
-Ints = NDArray[np.int64]
 Texts = NDArray[np.object_]
 
 
@@ -64,6 +63,19 @@ class Records:
         if max(map(len, words)) > limits.CONTEXT_LENGTH:
             words = [word[: limits.CONTEXT_LENGTH] for word in words]
         return np.asarray(np.array(words, object)[places[rows]])
+
+
+class StoredTotal(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
+    """Groups are numbered in the order of their slots in the dump. Numbers are little-endian."""
+
+    numbers: bytes = b""
+    """A float64 for each group."""
+    entries: bytes = b""
+    """Three rows of uint32: each entry's group, the CRC-32 of its value, and its count."""
+    texts: list[str] = []
+    """Of each entry, or the context of each group's highest value."""
+    sketches: dict[int, bytes] = {}
+    """By group, the registers of a HyperLogLog sketch."""
 
 
 class Closed(NamedTuple):
@@ -101,7 +113,7 @@ class Total(ABC):
         """Go on from a dump."""
 
 
-def _reaching(array: NDArray[Any], slots: Ints, blank: object) -> NDArray[Any]:
+def _grown(array: NDArray[Any], slots: Ints, blank: object) -> NDArray[Any]:
     """`array`, with rows added if it does not have all the slots."""
     if (needed := int(slots.max(initial=-1)) + 1) <= len(array):
         return array
@@ -129,7 +141,7 @@ class Sum(Total):
         self._sums: Floats = np.zeros(0)
 
     def add(self, records: Records, rows: Ints, slots: Ints) -> None:
-        self._sums = _reaching(self._sums, slots, 0)
+        self._sums = _grown(self._sums, slots, 0)
         if self._field is None:
             np.add.at(self._sums, slots, 1.0)
             return
@@ -138,12 +150,12 @@ class Sum(Total):
             np.add.at(self._sums, slots[known], values[known])
 
     def close(self, slots: Ints) -> Closed:
-        self._sums = _reaching(self._sums, slots, 0)
+        self._sums = _grown(self._sums, slots, 0)
         values, self._sums[slots] = self._sums[slots], 0
         return Closed(values)
 
     def dump(self, slots: Ints) -> StoredTotal:
-        return StoredTotal(_reaching(self._sums, slots, 0)[slots].astype("<f8").tobytes())
+        return StoredTotal(_grown(self._sums, slots, 0)[slots].astype("<f8").tobytes())
 
     def load(self, stored: StoredTotal) -> None:
         self._sums = np.frombuffer(stored.numbers, "<f8").astype(np.float64)
@@ -161,7 +173,7 @@ class Highest(Total):
         self._texts: Texts = np.zeros((0, len(context)), object)
 
     def add(self, records: Records, rows: Ints, slots: Ints) -> None:
-        self._reach(slots)
+        self._grow(slots)
         values, known = _amounts(records, rows, self._field, self._times)
         higher = known & (values > self._highest[slots])
         rows, slots, values = rows[higher], slots[higher], values[higher]
@@ -172,7 +184,7 @@ class Highest(Total):
             self._texts[slots, column] = records.shown(field, rows[best][first])
 
     def close(self, slots: Ints) -> Closed:
-        self._reach(slots)
+        self._grow(slots)
         values, texts = self._highest[slots], self._texts[slots]
         self._highest[slots], self._texts[slots] = -math.inf, ""
 
@@ -183,7 +195,7 @@ class Highest(Total):
         return Closed(values, context)
 
     def dump(self, slots: Ints) -> StoredTotal:
-        self._reach(slots)
+        self._grow(slots)
         texts = self._texts[slots].ravel().tolist()
         return StoredTotal(self._highest[slots].astype("<f8").tobytes(), texts=texts)
 
@@ -191,9 +203,9 @@ class Highest(Total):
         self._highest = np.frombuffer(stored.numbers, "<f8").astype(np.float64)
         self._texts = np.array(stored.texts, object).reshape(len(self._highest), len(self._context))
 
-    def _reach(self, slots: Ints) -> None:
-        self._highest = _reaching(self._highest, slots, -math.inf)
-        self._texts = _reaching(self._texts, slots, "")
+    def _grow(self, slots: Ints) -> None:
+        self._highest = _grown(self._highest, slots, -math.inf)
+        self._texts = _grown(self._texts, slots, "")
 
 
 class Entries(NamedTuple):

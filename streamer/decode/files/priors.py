@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from streamer.decode.assemble import join_batches
+from streamer.decode.batches import join_batches
 from streamer.decode.files import checks
 from streamer.decode.files.read import FilesFormat
 from streamer.decode.files.source import open_source
