@@ -8,7 +8,7 @@ same path.
 
 from streamer.decode.decoder import Decoder
 from streamer.decode.files.priors import load_priors
-from streamer.decode.files.read import FileChunk, file_messages, read_file, read_files
+from streamer.decode.files.read import FileChunk, file_messages, read_files
 from streamer.decode.results import REASONS, Decoded, Notice, Rejected, Unavailable
 
 __all__ = [
@@ -21,6 +21,5 @@ __all__ = [
     "Unavailable",
     "file_messages",
     "load_priors",
-    "read_file",
     "read_files",
 ]

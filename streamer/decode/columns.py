@@ -34,8 +34,8 @@ class Columns:
     """The message, item and reason of all that gave no record."""
     unreadable: list[tuple[int, str, Cell]] = field(default_factory=list)
     """The message, field and value of some cells that were neither numbers nor blank."""
-    shapes: dict[tuple[str, ...], tuple[int, Record]] = field(default_factory=dict)
-    """For each set of field names that may be new, the first message and record to have it."""
+    names: dict[str, int] = field(default_factory=dict)
+    """Field names that may be new, each with the first message to have it."""
 
     @classmethod
     def blank(cls, wanted: Wanted, message: Sequence[int] | NDArray[np.int64]) -> "Columns":
@@ -68,8 +68,9 @@ def from_records(wanted: Wanted, records: Sequence[tuple[int, int, Record]]) -> 
         columns.read_numbers(column, name, list(map(dict.get, fields, repeat(name))))
     for name in wanted.cells:
         columns.cells[name] = list(map(dict.get, fields, repeat(name)))
-    for message, _, record in reversed(records):
-        columns.shapes[tuple(record)] = message, record
+    firsts = {tuple(record): message for message, _, record in reversed(records)}
+    for names in sorted(firsts, key=firsts.__getitem__, reverse=True):
+        columns.names.update(dict.fromkeys(names, firsts[names]))
     return columns
 
 
@@ -108,7 +109,7 @@ def join(wanted: Wanted, parts: Sequence[Columns]) -> Columns:
         {name: list(chain(*(part.cells[name] for part in parts))) for name in wanted.cells},
         [refusal for part in parts for refusal in part.refused],
         [cell for part in parts for cell in part.unreadable],
-        {names: first for part in reversed(parts) for names, first in part.shapes.items()},
+        {name: first for part in reversed(parts) for name, first in part.names.items()},
     )
     if (np.diff(joined.message) < 0).any():
         order = np.argsort(joined.message, kind="stable")

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 
+import msgspec
 import numpy as np
 
 from streamer.decode import stored
@@ -18,6 +19,7 @@ from streamer.decode.notices import Observer, SeriesInTurn, layout_advice
 from streamer.decode.producers import misreading
 from streamer.decode.results import Decoded, Notice, Unusable
 from streamer.decode.sources import LogFields, Sensors, ValueSource
+from streamer.decode.stored import StoredDecoder
 from streamer.decode.times import TimeReader
 from streamer.decode.values import Record
 from streamer.records import Feature, Messages
@@ -45,7 +47,8 @@ class Decoder:
     ) -> None:
         """`reader` and `label` are for a file: its format, and the field to keep from the model."""
         self._settings, self._label, self._topic = settings, label, topic
-        self._reader = reader or message_format(settings.input)
+        self.reader = reader or message_format(settings.input)
+        """It may be replaced for the next file, once no message is held."""
         self._source = _source_for(settings, features, label)
         self._times = TimeReader(settings.input)
         self._assembler = Assembler(settings.input, self._source, self._times, label)
@@ -55,7 +58,6 @@ class Decoder:
         self._held: list[_Message] = []
         self._said: set[Notice] = set()
         self._names_checked = False
-        self._header_seen = reader is None
         self._recognised = reader is not None  # a file is refused before it gets here
 
     @property
@@ -70,7 +72,7 @@ class Decoder:
 
     def decode(self, messages: Messages) -> Decoded:
         """Bad data never raises. `Unavailable` means that none of `messages` was consumed."""
-        values = self._reader.prepare(messages.values, messages.keys, self._topic)
+        values = self.reader.prepare(messages.values, messages.keys, self._topic)
         messages, notices = replace(messages, values=values), []
         if not self._recognised and any(values):
             self._recognised, advice = True, misreading(self._settings, values, messages.keys)
@@ -94,9 +96,9 @@ class Decoder:
 
     def dump(self) -> bytes:
         """The state, which is complete only while no message is held."""
-        source, reader = self._source, self._reader.dump()
-        parts = {"state": source.dump(), "local_times": self._times.latest, "reader": reader}
-        return stored.encode(stored.StoredDecoder, source=source.name, **parts)
+        source = self._source
+        part = StoredDecoder(source.name, source.dump(), self._times.latest, self.reader.dump())
+        return msgspec.msgpack.encode(part)
 
     def load(self, part: bytes) -> None:
         """Go on from a dump. Features are read as the current settings describe them."""
@@ -105,12 +107,13 @@ class Decoder:
         if old.source == self._source.name:
             self._source.load(old.state)
         if old.reader:
-            self._reader.load(old.reader)
+            self.reader.load(old.reader)
 
     def _look_at(self, messages: Messages, first: FirstRecords) -> list[Notice]:
         """With the features known, the first records only serve to check the settings."""
-        for value, key in zip(messages.values, messages.keys, strict=True):
-            first.add(self._reader.records(value), key, len(value or b""))
+        parsed = self.reader.records_of_each(messages.values)
+        for records, value, key in zip(parsed, messages.values, messages.keys, strict=True):
+            first.add(records, key, len(value or b""))
             if first.full or first.overdue:
                 return self._conclude(first)
         return []
@@ -120,10 +123,11 @@ class Decoder:
         waiting = zip(messages.values, messages.keys, *stamps, strict=True)
         unusable: list[_Message] = []
         notices: list[Notice] = []
-        for message in waiting:
+        parsed = self.reader.records_of_each(messages.values)
+        for message, records in zip(waiting, parsed, strict=True):
             assert self._first
             value, key = message[:2]
-            usable = self._first.add(self._reader.records(value), key, len(value or b""))
+            usable = self._first.add(records, key, len(value or b""))
             (self._held if usable else unusable).append(message)
             if self._first.overdue:
                 notices += self._check_names(self._first)
@@ -168,9 +172,9 @@ class Decoder:
         nothing = Fields(Settings(), None, None)
         featureless = Assembler(given, nothing, TimeReader(given), None)
         messages = _as_messages(unusable)
-        columns = self._reader.columns(messages.values, featureless.wanted)
+        columns = self.reader.columns(messages.values, featureless.wanted)
         parts = [Decoded(notices=notices), featureless.assemble(messages, columns)]
-        self._reader.forget()
+        self.reader.forget()
         return join_decoded([*parts, self._read(_as_messages(ready))] if ready else parts)
 
     def _read(self, messages: Messages) -> Decoded:
@@ -179,44 +183,28 @@ class Decoder:
             return self._assemble(messages, self._columns(messages))
         if not fields.crowded:
             columns = self._columns(messages)
-            new = self._new_names(fields, messages, columns)
-            if fields.has_room_for(len(new)):
-                return self._read_fields(fields, messages, columns, new)
-            self._reader.forget()
-        # Short of room, retired fields give way at fixed counts of messages.
+            if fields.has_room_for(columns.names):
+                return self._read_fields(fields, messages, columns)
+            self.reader.forget()
+        # Retired fields are dropped at fixed counts of messages, so that batch sizes do not matter.
         reviews = range(-fields.messages % REVIEW_EVERY, len(messages), REVIEW_EVERY)
         parts = []
         for start, stop in pairwise(sorted({0, *reviews, len(messages)})):
             if fields.crowded and start in reviews:
                 fields.review()
-                self._reader.forget()
+                self.reader.forget()
             piece = _between(messages, start, stop)
-            columns = self._columns(piece)
-            new = self._new_names(fields, piece, columns)
-            parts.append(self._read_fields(fields, piece, columns, new))
+            parts.append(self._read_fields(fields, piece, self._columns(piece)))
         return join_decoded(parts)
 
     def _columns(self, messages: Messages) -> Columns:
-        return self._reader.columns(messages.values, self._assembler.wanted)
+        return self.reader.columns(messages.values, self._assembler.wanted)
 
-    def _new_names(self, fields: Fields, messages: Messages, columns: Columns) -> list[str]:
-        """The fields that are not yet read, by their first message and then by name."""
-        shapes = list(columns.shapes.values())
-        if not self._header_seen and len(columns.message):  # a table names its fields only once
-            self._header_seen, message = True, int(columns.message[0])
-            records = self._reader.records(messages.values[message])
-            shapes += [(message, one) for one in records if not isinstance(one, Unusable)]
-        first: dict[str, int] = {}
-        for message, record in sorted(shapes, key=lambda shape: -shape[0]):
-            first.update(dict.fromkeys(record, message))
-        return sorted(fields.unknown(first), key=lambda name: (first[name], name))
-
-    def _read_fields(
-        self, fields: Fields, messages: Messages, columns: Columns, new: list[str]
-    ) -> Decoded:
-        if new:
+    def _read_fields(self, fields: Fields, messages: Messages, columns: Columns) -> Decoded:
+        """New fields are admitted by their first message and then by name, and then read too."""
+        if new := fields.unknown(columns.names):
             wanted = fields.wanted
-            fields.admit(new)
+            fields.admit(sorted(new, key=lambda name: (columns.names[name], name)))
             columns = columns if fields.wanted == wanted else self._columns(messages)
         decoded = self._assemble(messages, columns)
         fields.messages += len(messages)
@@ -228,7 +216,7 @@ class Decoder:
 
             def record(row: int) -> Record:
                 value = messages.values[messages.offsets.searchsorted(batch.offsets[row])]
-                found = self._reader.records(value)[batch.items[row]]
+                found = self.reader.records(value)[batch.items[row]]
                 return {} if isinstance(found, Unusable) else found
 
             decoded.notices.extend(self._turns.notices(batch, record))

@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from streamer.decode import limits, stored
+from streamer.decode import limits
 from streamer.decode.choice import (
     FirstRecords,
     has_value,
@@ -41,6 +41,7 @@ from streamer.decode.sources import (
     is_missing,
     kind_notices,
 )
+from streamer.decode.stored import StoredField, StoredFields
 from streamer.decode.trend import Kind, Trend
 from streamer.decode.values import Cell, Tag, to_number, to_numbers
 from streamer.errors import StreamerError
@@ -167,8 +168,8 @@ class Fields(ValueSource):
         """Those of the names that are yet to be judged, and are not being read."""
         return [] if self._listed else [name for name in names if self._is_new(name)]
 
-    def has_room_for(self, count: int) -> bool:
-        return not self.crowded and count <= self._room
+    def has_room_for(self, names: Iterable[str]) -> bool:
+        return len(self.unknown(names)) <= self._room
 
     def admit(self, names: Sequence[str]) -> None:
         """Start to read these fields, as far as there is room."""
@@ -221,16 +222,13 @@ class Fields(ValueSource):
         return Values(matrix, features, codes, bare & ~declared, bare & declared, notices)
 
     def dump(self) -> bytes:
-        return stored.encode(
-            stored.StoredFields,
-            fields=list(self._fields.values()),
-            left_out=self._left_out,
-            messages=self.messages,
-            crowded=self.crowded,
-        )
+        live = list(self._fields.values())
+        fields = msgspec.convert(live, list[StoredField], from_attributes=True)
+        part = StoredFields(fields, self._left_out, self.messages, self.crowded)
+        return msgspec.msgpack.encode(part)
 
     def load(self, state: bytes) -> None:
-        part = msgspec.msgpack.decode(state, type=stored.StoredFields)
+        part = msgspec.msgpack.decode(state, type=StoredFields)
         if not self._listed and part.fields:
             self._fields, self.messages, self.crowded = {}, part.messages, part.crowded
             tables = self._settings.features
@@ -247,7 +245,7 @@ class Fields(ValueSource):
                 one.numbers_only = old.numbers_only and not one.taken
                 left_out = not old.taken or (old.trend and old.trend.kind == "index")
                 if one.trend and one.taken and not (one.declared and left_out):
-                    one.trend = stored.revive(old.trend, Trend) if old.trend else None
+                    one.trend = old.trend
         self._add_declared()
 
     @property

@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass, field
+
+import msgspec
 
 from streamer.decode.formats.metrics import UNNAMED
 from streamer.decode.results import Notice
@@ -21,8 +22,7 @@ _MOMENT = 0.5
 """Seconds within which readings belong to one scrape."""
 
 
-@dataclass(slots=True)
-class _Series:
+class _Series(msgspec.Struct, array_like=True):
     feature: str
     pool: str
     """The feature that its metric's further series share."""
@@ -33,10 +33,9 @@ class _Series:
     """The last cumulative value, and for a mean the count that it is the sum of."""
 
 
-@dataclass(slots=True)
-class Resource:
-    series: dict[str, _Series] = field(default_factory=dict)
-    features: dict[str, tuple[float, float, float]] = field(default_factory=dict)
+class Resource(msgspec.Struct):
+    series: dict[str, _Series] = {}
+    features: dict[str, tuple[float, float, float]] = {}
     """Each one's time, sum and weight: a running total, or the parts of one scrape's mean."""
 
 

@@ -13,14 +13,15 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from streamer.decode import limits, routing, stored
+from streamer.decode import limits, routing
 from streamer.decode.choice import has_value, left_out_notices, why_not
 from streamer.decode.columns import Columns, Wanted
 from streamer.decode.features import describe, has_kind, is_ignored, marked, missing_values
 from streamer.decode.formats.metrics import COUNT, KIND, POOL
 from streamer.decode.names import listing
 from streamer.decode.results import Floats, Mask, Notice, TextColumn
-from streamer.decode.series import Pooling, Resource
+from streamer.decode.series import Pooling
+from streamer.decode.stored import StoredSensors
 from streamer.decode.trend import Kind, Trend
 from streamer.decode.values import Cell, distinct_texts, factorize, to_code, to_numbers
 from streamer.records import Feature
@@ -141,17 +142,17 @@ class Sensors(ValueSource):
         return Values(numbers[:, None], features, codes, empty, skipped, notices, sensors)
 
     def dump(self) -> bytes:
-        pooled = {"resources": self._pooling.resources, "until_sweep": self._pooling.until_sweep}
-        return stored.encode(stored.StoredSensors, trends=self._trends, **pooled)
+        pooled = self._pooling.resources, self._pooling.until_sweep
+        return msgspec.msgpack.encode(StoredSensors(self._trends, *pooled))
 
     def load(self, state: bytes) -> None:
-        old = msgspec.msgpack.decode(state, type=stored.StoredSensors)
+        old = msgspec.msgpack.decode(state, type=StoredSensors)
         self._trends = {
-            name: stored.revive(trend, Trend) if trend else None
+            name: trend
             for name, trend in old.trends.items()
             if not (trend and trend.kind == "index" and self._rule(name)[2])
         }
-        self._pooling = Pooling(stored.revive(old.resources, dict[str, Resource]), old.until_sweep)
+        self._pooling = Pooling(old.resources, old.until_sweep)
 
     def _rule_for(self, sensor: str) -> tuple[str | None, tuple[str, ...], bool]:
         """A sensor's kind: None if it is unwanted, and "any" if its values are to tell. Then its

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 from pyarrow import csv, parquet
 
-from streamer.decode import file_messages, limits, load_priors, read_file, read_files
+from streamer.decode import file_messages, limits, load_priors, read_files
 from streamer.errors import StreamerError
 from streamer.settings import Settings
 from tests.support.decoding import decode, gather, read, readings, said, settings
@@ -139,7 +139,7 @@ def test_bad_rows_far_into_a_long_file_cost_only_themselves(save):
 
 def test_a_long_file_comes_in_chunks_that_report_progress(save):
     path = save("a\n" + "1.0625\n2.0625\n" * 20_000)
-    chunks = list(read_file(path, settings()))
+    chunks = list(read_files([path], settings()))
     assert chunks[0].rows < chunks[-1].rows == 40_000
     assert chunks[0].bytes_read < chunks[-1].bytes_read == path.stat().st_size
 

@@ -11,7 +11,7 @@ from hypothesis import HealthCheck
 from hypothesis import settings as configure
 from hypothesis import strategies as st
 
-from streamer.decode import Decoder, read_file
+from streamer.decode import Decoder, read_files
 from streamer.records import Messages
 from streamer.settings import Settings
 from streamer.settings.load import load_settings
@@ -91,7 +91,7 @@ def decode(values, given=None, *, size=7, keys=None, features=None):
 
 
 def read(path, given=None, label=None):
-    chunks = list(read_file(path, given or settings(), label))
+    chunks = list(read_files([path], given or settings(), label))
     return gather([chunk.decoded for chunk in chunks], chunks[-1].features)
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import chain
 
 from streamer.decode import times
 from streamer.decode.files.source import OpenFile
@@ -22,8 +23,7 @@ def first_records(source: OpenFile) -> list[Record]:
     """The records of the file's first rows. Raises if there is none."""
     if not source.head:
         raise StreamerError("there are no rows")
-    source.reader.prepare(source.head)
-    parsed = [record for row in source.head for record in source.reader.records(row)]
+    parsed = list(chain.from_iterable(source.reader.records_of_each(source.head)))
     records = [record for record in parsed if not isinstance(record, Unusable)]
     if not records:
         raise StreamerError(f"none of the first rows can be read: {parsed[0]}")
@@ -48,7 +48,7 @@ def layout_notices(source: OpenFile) -> list[Notice]:
 
 def totals_notices(source: OpenFile, last_row: bytes) -> list[Notice]:
     """Warn if a table's last row is labelled as its totals, unless its first rows are so too."""
-    label = _TOTALS.match(last_row) if source.table else None
+    label = _TOTALS.match(last_row) if source.layout else None
     if not label or any(map(_TOTALS.match, source.head[: len(source.head) // 2])):
         return []
     what = f"the last row begins with {quoted(label[1].decode())}, and is read like any other"

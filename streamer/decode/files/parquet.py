@@ -1,9 +1,8 @@
 """A Parquet file's rows as messages, whose columns are read with their own types."""
 
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
 from itertools import groupby
 from typing import IO, Any
 
@@ -13,8 +12,8 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from streamer.decode.columns import Columns, Wanted, join
-from streamer.decode.files.decimals import to_plain
 from streamer.decode.files.layout import TableLayout, name_columns
+from streamer.decode.files.table import Verbatim, to_columns, with_plain_numbers
 from streamer.decode.formats import Format
 from streamer.decode.results import Unusable
 from streamer.decode.values import Record
@@ -35,13 +34,9 @@ class _Row(bytes):
 
 class ParquetFormat(Format):
     def __init__(
-        self,
-        file: IO[bytes],
-        spellings: Sequence[str],
-        verbatim: Callable[[str], bool],
-        mark: str | None,
+        self, file: IO[bytes], spellings: Sequence[str], verbatim: Verbatim, mark: str | None
     ) -> None:
-        """The decimal `mark` serves only numbers that are stored as text, unless `verbatim`."""
+        """The decimal `mark` serves only numbers that are stored as text."""
         if not file.seekable():
             raise StreamerError("Parquet cannot be read from a pipe: give the file's name")
         with _explained():
@@ -50,10 +45,8 @@ class ParquetFormat(Format):
             read = [_plain(column) is not None for column in empty.columns]
         names, repeated = name_columns(empty.column_names, spellings)
         left_out = tuple(name for name, kept in zip(names, read, strict=True) if not kept)
-        self.layout, self._verbatim = (
-            TableLayout("", names, mark, repeated, left_out),
-            cache(verbatim),
-        )
+        self.layout = TableLayout("", names, mark, repeated, left_out)
+        self._verbatim = verbatim
 
     def rows(self) -> Iterator[bytes]:
         names, size = self.layout.names, bytes(len(self.layout.names) or 1)
@@ -61,7 +54,8 @@ class ParquetFormat(Format):
             for batch in self._file.iter_batches(_CELLS_AT_ONCE // len(size), use_threads=False):
                 columns = map(_plain, _flat(pa.Table.from_batches([batch])).columns)
                 named = zip(names, columns, strict=True)
-                table = pa.table({n: self._spelled(n, c) for n, c in named if n and c is not None})
+                table = pa.table({name: one for name, one in named if name and one is not None})
+                table = with_plain_numbers(table, self._verbatim, self.layout.decimal)
                 for place in range(len(table)):
                     row = _Row(size)
                     row.table, row.place = table, place
@@ -70,29 +64,17 @@ class ParquetFormat(Format):
     def parse(self, value: Any) -> list[Record | Unusable]:
         return list(value.table.slice(value.place, 1).to_pylist())
 
-    def to_json(self, row: bytes) -> bytes:
-        return msgspec.json.encode(self.parse(row)[0])
+    def to_message(self, value: bytes, record: Record | Unusable) -> bytes:
+        return msgspec.json.encode(record)
 
     def columns(self, values: Sequence[Any], wanted: Wanted) -> Columns:
         parts, start = [], 0
         for _, group in groupby(values, key=lambda row: id(row.table)):
             rows = list(group)
             table = rows[0].table.take([row.place for row in rows])
-            names = set(table.column_names)
-            parts.append(
-                part := Columns.blank(wanted, np.arange(start, start := start + len(rows)))
-            )
-            part.cells |= {name: table[name].to_pylist() for name in wanted.cells if name in names}
-            for at, name in enumerate(wanted.numbers):
-                if name in names and table[name].type == pa.string():
-                    part.read_numbers(at, name, table[name].to_pylist())
-                elif name in names:
-                    part.numbers[:, at] = table[name].cast(pa.float64(), safe=False).to_numpy()
+            message = np.arange(start, start := start + len(rows))
+            parts.append(to_columns(table, wanted, message, set(table.column_names)))
         return join(wanted, parts)
-
-    def _spelled(self, name: str, column: pa.ChunkedArray) -> pa.ChunkedArray:
-        is_text = column.type == pa.string() and not self._verbatim(name)
-        return to_plain(column, self.layout.decimal) if is_text else column
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from streamer.decode.batches import join_batches
 from streamer.decode.files import checks
-from streamer.decode.files.read import FilesFormat
+from streamer.decode.files.read import FileDecoder
 from streamer.decode.files.source import open_source
 from streamer.decode.results import Decoded
 from streamer.records import Batch, Feature, Priors
@@ -52,7 +52,7 @@ def _read(
         settings = _within(settings, checks.field_names(records))
         settings, _ = checks.with_time_format(settings, records)
         checks.check_times(settings, records)
-        chunks = list(FilesFormat(settings, label, features, source).chunks(source, last=True))
+        chunks = list(FileDecoder(settings, label, features, source).chunks(source, last=True))
     return settings, chunks[-1].features, [chunk.decoded for chunk in chunks]
 
 

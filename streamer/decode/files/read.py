@@ -5,19 +5,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from streamer.decode import routing
-from streamer.decode.columns import Columns, Wanted
 from streamer.decode.decoder import Decoder
 from streamer.decode.files import checks
 from streamer.decode.files.lines import take
 from streamer.decode.files.source import STDIN, OpenFile, open_source
-from streamer.decode.formats import Format
 from streamer.decode.names import listing
 from streamer.decode.producers import misreading
 from streamer.decode.results import Decoded, Notice, Rejected, Unusable
-from streamer.decode.values import Record, quoted
+from streamer.decode.values import quoted
 from streamer.errors import StreamerError
 from streamer.records import Feature, Messages
 from streamer.settings import Settings
@@ -43,20 +40,6 @@ class FileChunk:
     state: bytes | None = None
     """The decoder's, in the last chunk."""
 
-    @property
-    def labels(self) -> NDArray[np.float64] | None:
-        return self.decoded.labels
-
-
-def read_file(
-    path: Path | str,
-    settings: Settings,
-    label: str | None = None,
-    features: Sequence[Feature] | None = None,
-) -> Iterator[FileChunk]:
-    """Decode a file as a topic of its rows would be. Raises if no row can be used."""
-    return read_files([Path(path)], settings, label, features)
-
 
 def read_files(
     paths: Sequence[Path],
@@ -65,9 +48,9 @@ def read_files(
     features: Sequence[Feature] | None = None,
     state: bytes | None = None,
 ) -> Iterator[FileChunk]:
-    """Decode files as one input. Each has its own header, and may have its own format.
+    """Decode files as one topic of their rows would be. Raises if no row can be used.
 
-    `state` is that of an earlier decoder, to go on from.
+    Each has its own header and format. `state` is that of an earlier decoder, to go on from.
     """
     given = settings.input
     learned = (*given.key, *(given.features if features is None else (f.name for f in features)))
@@ -81,13 +64,13 @@ def read_files(
         with open_source(path, settings, label) as source:
             # Among several files, as from a quiet hour, one without rows is no mistake.
             if source.head or len(paths) == 1 or (place == len(paths) and not reading):
-                if not source.table and (advice := misreading(settings, source.head)):
+                if not source.layout and (advice := misreading(settings, source.head)):
                     raise StreamerError(advice)
                 records = checks.first_records(source)
                 checks.check_names(settings, records, label)
                 if reading is None:
                     settings, notices = checks.with_time_format(settings, records)
-                    reading = FilesFormat(settings, label, features, source, place - 1)
+                    reading = FileDecoder(settings, label, features, source, place - 1)
                     reading.notices += notices
                     if state:
                         reading.resume(state, label)
@@ -96,8 +79,8 @@ def read_files(
                 yield from reading.chunks(source, last=place == len(paths))
 
 
-class FilesFormat(Format):
-    """One decoder's way through the files. To that decoder, it is the format of the open one."""
+class FileDecoder:
+    """Passes the rows of one file after another to a single decoder."""
 
     def __init__(
         self,
@@ -109,7 +92,7 @@ class FilesFormat(Format):
     ) -> None:
         """`skipped` files without rows came before `source`."""
         self._source = self._first = source
-        self._decoder = Decoder(settings, features, reader=self, label=label)
+        self._decoder = Decoder(settings, features, reader=source.reader, label=label)
         self._first_rows = (0,) * skipped
         self._rows = self._bytes = 0
         self._filters = routing.filter_names(settings.input)
@@ -124,33 +107,13 @@ class FilesFormat(Format):
         if any(one.name == label for one in self._decoder.features or ()):
             raise StreamerError(f"the label {quoted(label)} is a feature of the saved models")
 
-    def prepare(
-        self, values: Sequence[bytes | None], keys: Sequence[bytes | None] = (), topic: str = ""
-    ) -> Sequence[bytes | None]:
-        return self._source.reader.prepare(values)
-
-    def forget(self) -> None:
-        self._source.reader.forget()
-
-    def parse(self, value: bytes) -> list[Record | Unusable]:
-        return self._source.reader.parse(value)
-
-    def columns(self, values: Sequence[bytes | None], wanted: Wanted) -> Columns:
-        reader = self._source.reader
-        columns = reader.columns(values, wanted)
-        if self._source.layout not in (None, self._first.layout) and len(columns.message):
-            first = int(columns.message[0])  # another header may bring new fields
-            if not isinstance(record := reader.records(values[first])[0], Unusable):
-                columns.shapes[tuple(record)] = first, record
-        return columns
-
     def chunks(self, source: OpenFile, last: bool) -> Iterator[FileChunk]:
         """All of a file, and after the last one whatever the decoder still holds."""
         self._first_rows += (self._rows,)
         if source.head and source.layout != self._source.layout:
             if self._decoder.held:  # only the format that they came in can read those rows
                 yield self._chunk(self._decoder.flush())
-            self._source = source
+            self._source, self._decoder.reader = source, source.reader
             self.notices += checks.layout_notices(source)
         before, last_row = self._bytes, b""
         while values := take(source.rows, _CHUNK_ROWS, _CHUNK_BYTES):
@@ -203,10 +166,11 @@ def file_messages(path: Path | str, settings: Settings) -> Iterator[tuple[bytes 
         checks.check_names(settings, checks.first_records(source), None)
         reader = source.reader
         while rows := take(source.rows, _PRODUCED_ROWS, _CHUNK_BYTES):
-            reader.prepare(rows)
-            for row in rows:
+            if not (given.key or source.layout):  # nothing in these lines needs to be read
+                yield from ((None, row) for row in rows)
+                continue
+            for row, (first, *_) in zip(rows, reader.records_of_each(rows), strict=True):
                 key = ""
-                if given.key and not isinstance(first := reader.records(row)[0], Unusable):
+                if given.key and not isinstance(first, Unusable):
                     key = routing.key_of(given.fleet, first) or routing.key_of(given.key, first)
-                value = source.table.to_json(row) if source.table else row
-                yield key.encode() or None, value
+                yield key.encode() or None, reader.to_message(row, first)

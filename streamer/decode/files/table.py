@@ -1,10 +1,11 @@
 """A table's rows as messages, with their cells read by Arrow's CSV reader."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from io import BufferedReader
-from itertools import chain, islice
-from typing import TYPE_CHECKING, Any, TypeAlias
+from itertools import chain
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -13,64 +14,29 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from streamer.decode.columns import Columns, Wanted
-from streamer.decode.features import describe
 from streamer.decode.files import decimals, lines
 from streamer.decode.files.layout import TableLayout, find_layout
 from streamer.decode.formats import Format
-from streamer.decode.names import listing
-from streamer.decode.results import Unusable
+from streamer.decode.results import Ints, Unusable
 from streamer.decode.values import Record
 from streamer.errors import StreamerError
-from streamer.settings import Settings
 from streamer.settings.input import InputSettings
 
-if TYPE_CHECKING:
-    from streamer.decode.files.parquet import ParquetFormat
-
-Table: TypeAlias = "TableFormat | ParquetFormat"
+Verbatim = Callable[[str], bool]
+"""Whether a column holds names, whose text must be kept even if it is a number's."""
 _BLANKS = ["", "-", "?", "NA", "N/A", "#N/A", "NaN", "nan", "null", "NULL", "None"]
 """The usual ways to write "no value". Rarer ones mean the same, and take a slower way."""
 _EMPTY_CELL = re.compile(rb'\s*+(?:"\s*+"\s*+)?')
 _JSON_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?")
 _RECORDS_AT_ONCE = 256
-"""Rows parsed ahead of those asked for one by one: a call to Arrow costs as much as 100 rows."""
+"""Rows that become records together: a call to Arrow costs as much as 100 rows."""
 
 
-def open_table(
-    stream: BufferedReader, settings: Settings, label: str | None, is_parquet: bool
-) -> tuple["Table", Iterator[bytes]]:
+def open_csv(
+    stream: BufferedReader, given: InputSettings, spellings: list[str], verbatim: Verbatim
+) -> tuple["TableFormat", Iterator[bytes]]:
     """The format that reads a table's rows, and the rows below its header."""
-    given = settings.input
-    named = [
-        *given.key,
-        *given.fleet,
-        *given.time_fields,
-        *given.features,
-        *given.ignore,
-        *given.filter,
-    ]
-    spellings = list(filter(None, [*named, label, *settings.features]))
-
-    def is_verbatim(name: str) -> bool:
-        return name in given.text_fields or describe(settings, name).kind == "category"
-
-    table: Table
-    if is_parquet:
-        from streamer.decode.files.parquet import ParquetFormat  # slow to import, rarely needed
-
-        table = ParquetFormat(stream, spellings, is_verbatim, given.decimal)
-        rows = table.rows()
-    else:
-        layout, rows = _read_text(lines.line_blocks(stream), given, spellings)
-        table = TableFormat(layout, set(filter(is_verbatim, layout.names)))
-    if label in table.layout.repeated:  # its copy would be learned from
-        raise StreamerError(f"several columns are called {listing([label])}: rename all but one")
-    return table, rows
-
-
-def _read_text(
-    blocks: Iterator[list[bytes]], given: InputSettings, spellings: list[str]
-) -> tuple[TableLayout, Iterator[bytes]]:
+    blocks = lines.line_blocks(stream)
     first: list[bytes] = []
     while len(first) < lines.HEAD_ROWS and sum(map(len, first)) < lines.HEAD_BYTES:
         if (block := next(blocks, None)) is None:
@@ -85,80 +51,91 @@ def _read_text(
         blocks = lines.zeek_blocks(blocks, fields)
     elif layout.delimiter == " ":
         blocks = ([b" ".join(line.split()) for line in block] for block in blocks)
-    return layout, lines.table_rows(blocks, layout.delimiter)
+    return TableFormat(layout, verbatim), lines.table_rows(blocks, layout.delimiter)
+
+
+def to_columns(table: pa.Table, wanted: Wanted, message: Ints, header: Collection[str]) -> Columns:
+    """The wanted fields of rows that are these messages. `table` has those in the `header`."""
+    columns = Columns.blank(wanted, message)
+    if not len(table):
+        return columns
+    columns.names = dict.fromkeys(header, int(message[0]))
+    columns.cells |= {name: table[name].to_pylist() for name in wanted.cells if name in header}
+    floats: dict[int, pa.ChunkedArray] = {}
+    for at, name in enumerate(wanted.numbers):
+        try:
+            floats |= {at: _floats(table[name])} if name in header else {}
+        except pa.ArrowInvalid:  # a word, such as true or #DIV/0!
+            columns.read_numbers(at, name, table[name].to_pylist())
+    if floats:
+        [batch] = pa.table({str(at): floats[at] for at in floats}).combine_chunks().to_batches()
+        matrix = batch.to_tensor(null_to_nan=True, row_major=False).to_numpy()
+        columns.numbers[:, list(floats)] = matrix
+    return columns
+
+
+def _floats(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    if cells.type == pa.string():
+        text = pc.utf8_trim_whitespace(cells)
+        cells = pc.if_else(pc.is_in(text, pa.array(_BLANKS)), None, text)
+    return cells if cells.type == pa.float64() else cells.cast(pa.float64(), safe=False)
+
+
+def with_plain_numbers(table: pa.Table, verbatim: Verbatim, mark: str | None) -> pa.Table:
+    """The table with the numbers in its text columns spelled as `float` reads them."""
+    columns = table.columns
+    for at, name in enumerate(table.column_names):
+        if columns[at].type == pa.string() and not verbatim(name):
+            columns[at] = decimals.to_plain(columns[at], mark)
+    return pa.table(columns, table.column_names)
 
 
 class TableFormat(Format):
     """Reads the rows of one layout. A row with too few or too many cells costs only itself."""
 
-    def __init__(self, layout: TableLayout, verbatim: Collection[str]) -> None:
-        """The fields in `verbatim` are names, whose text must be kept even if it is a number's."""
+    def __init__(self, layout: TableLayout, verbatim: Verbatim) -> None:
         self.layout, self._verbatim = layout, verbatim
         self._places = {name: str(place) for place, name in enumerate(layout.names) if name}
         mark = re.escape(layout.delimiter.encode())
         self._cell = re.compile(rb'(^|%b) *+(?:("(?:[^"]++|"")*+)"?)?([^%b]*+)' % (mark, mark))
-        self._coming: Iterator[Any] = iter(())
-        self._parsed: dict[bytes, Record | Unusable] = {}
-
-    def prepare(
-        self, values: Sequence[bytes | None], keys: Sequence[bytes | None] = (), topic: str = ""
-    ) -> Sequence[bytes | None]:
-        self._coming = iter(values)
-        return values
 
     def parse(self, value: bytes) -> list[Record | Unusable]:
-        if value not in self._parsed:
-            rows = [value, *islice(self._coming, _RECORDS_AT_ONCE)]
-            self._parsed = dict(zip(rows, self._records(rows), strict=True))
-        return [self._parsed[value]]
+        return self._records([value])
 
-    def to_json(self, row: bytes) -> bytes:
-        """The row as an object that decodes to the same record. A bad row is sent as a string."""
-        [record] = self.parse(row)
+    def records_of_each(self, values: Sequence[Any]) -> Iterator[list[Record | Unusable]]:
+        for start in range(0, len(values), _RECORDS_AT_ONCE):
+            yield from ([one] for one in self._records(values[start : start + _RECORDS_AT_ONCE]))
+
+    def to_message(self, value: bytes, record: Record | Unusable) -> bytes:
+        """An object that decodes to the same record. A bad row is sent as a string."""
         if isinstance(record, Unusable):
-            return msgspec.json.encode(row.decode())
+            return msgspec.json.encode(value.decode())
         fields: dict[str, object] = {}
         for name, cell in record.items():
             text = cell.strip()
-            is_number = name not in self._verbatim and _JSON_NUMBER.fullmatch(text)
+            is_number = not self._verbatim(name) and _JSON_NUMBER.fullmatch(text)
             fields[name] = msgspec.Raw(text) if is_number else cell if text else None
         return msgspec.json.encode(fields)
 
     def columns(self, values: Sequence[Any], wanted: Wanted) -> Columns:
-        numbers = {name: at for at, name in enumerate(wanted.numbers) if name in self._places}
-        cells = [name for name in wanted.cells if name in self._places]
-        types = dict.fromkeys(numbers, pa.float64()) | dict.fromkeys(cells, pa.string())
+        types = {name: pa.float64() for name in wanted.numbers if name in self._places}
+        types |= {name: pa.string() for name in wanted.cells if name in self._places}
         table, faults = self._read(values, types)
-        columns = Columns.blank(wanted, np.delete(np.arange(len(values)), list(faults)))
+        table = with_plain_numbers(table, self._verbatim, self.layout.decimal)
+        good = np.delete(np.arange(len(values)), list(faults))
+        columns = to_columns(table, wanted, good, self._places)
         columns.refused = [(row, 0, fault) for row, fault in faults.items()]
-        if not len(table):
-            return columns
-        for name in cells:
-            columns.cells[name] = self._text(name, table[name]).to_pylist()
-        floats = {}
-        for name, at in numbers.items():
-            try:
-                floats[name] = self._floats(name, table[name])
-            except pa.ArrowInvalid:  # a word, such as true or #DIV/0!
-                columns.read_numbers(at, name, self._text(name, table[name]).to_pylist())
-        if floats:
-            [batch] = pa.table(floats).combine_chunks().to_batches()
-            matrix = batch.to_tensor(null_to_nan=True, row_major=False).to_numpy()
-            columns.numbers[:, [numbers[name] for name in floats]] = matrix
         return columns
 
     def _records(self, rows: Sequence[bytes]) -> list[Record | Unusable]:
         table, faults = self._read(rows, dict.fromkeys(self._places, pa.string()))
         # All columns as one, since each call compiles its patterns anew.
-        written = pa.chunked_array(table.columns, pa.string())
-        written = pc.utf8_ltrim(written, " ")
-        texts, plain = (
-            written.to_pylist(),
-            decimals.to_plain(written, self.layout.decimal).to_pylist(),
-        )
+        written = pc.utf8_ltrim(pa.chunked_array(table.columns, pa.string()), " ")
+        texts = written.to_pylist()
+        plain = decimals.to_plain(written, self.layout.decimal).to_pylist()
         count = len(rows) - len(faults)
         columns = {
-            name: iter((texts if name in self._verbatim else plain)[at * count : (at + 1) * count])
+            name: iter((texts if self._verbatim(name) else plain)[at * count : (at + 1) * count])
             for at, name in enumerate(self._places)
         }
         return [
@@ -166,30 +143,18 @@ class TableFormat(Format):
             for row in range(len(rows))
         ]
 
-    def _text(self, name: str, cells: pa.ChunkedArray) -> pa.ChunkedArray:
-        return cells if name in self._verbatim else decimals.to_plain(cells, self.layout.decimal)
-
-    def _floats(self, name: str, cells: pa.ChunkedArray) -> pa.ChunkedArray:
-        if cells.type == pa.float64():
-            return cells
-        text = pc.utf8_trim_whitespace(self._text(name, cells))
-        return pc.if_else(pc.is_in(text, pa.array(_BLANKS)), None, text).cast(pa.float64())
-
     def _read(
         self, rows: Sequence[bytes], types: Mapping[str, pa.DataType]
     ) -> tuple[pa.Table, dict[int, Unusable]]:
         """The good rows' columns, and the others' faults. A column may come as text instead."""
         if not rows:
-            return pa.table({name: pa.nulls(0, kind) for name, kind in types.items()}), {}
+            return pa.table({}), {}
         text = b"\n".join(rows)
         # Arrow takes a quote after a space for text. One byte is found much faster than two.
         if not (b'"' in text and b' "' in text):
-            try:
-                table = self._arrow(text, types)
-                if len(table) == len(rows):
+            with suppress(pa.ArrowInvalid):
+                if len(table := self._arrow(text, types)) == len(rows):
                     return table, {}
-            except pa.ArrowInvalid:
-                pass
         try:
             return self._read_untidy(rows, dict.fromkeys(types, pa.string()))
         except pa.ArrowException as error:

@@ -1,8 +1,8 @@
 """What a format must do, and the plain way to do the rest."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
-from typing import Self, TypeGuard, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Self, TypeGuard, TypeVar
 
 from streamer.decode import limits
 from streamer.decode.columns import Columns, Wanted, from_records, join
@@ -10,6 +10,7 @@ from streamer.decode.results import Unusable
 from streamer.decode.values import Record
 
 _RECORDS_AT_ONCE = 512
+"""Records that are kept as dictionaries before they become columns, to bound the memory."""
 _T = TypeVar("_T")
 
 
@@ -59,7 +60,7 @@ class Format(ABC):
         """Go on from a dump."""
 
     def forget(self) -> None:  # noqa: B027
-        """Let `columns` report every field name as new again, in `Columns.shapes`."""
+        """Let `columns` report every field name as new again, in `Columns.names`."""
 
     def records(self, value: bytes | None) -> list[Record | Unusable]:
         """`parse` within the limits. Every message gives at least one entry."""
@@ -73,6 +74,14 @@ class Format(ABC):
             return self.parse(value)
         except Unusable as fault:
             return [fault.kept()]
+
+    def records_of_each(self, values: Sequence[Any]) -> Iterator[list[Record | Unusable]]:
+        """`records` of each message in turn. A table parses several rows at once."""
+        return map(self.records, values)
+
+    def to_message(self, value: bytes, record: Record | Unusable) -> bytes:
+        """What `produce` sends for a file's row, whose first record is `record`."""
+        return value
 
     def columns(self, values: Sequence[bytes | None], wanted: Wanted) -> Columns:
         """The wanted fields of all the records in `values`."""

@@ -73,7 +73,7 @@ class JsonFormat(Format):
                 columns, others = typed.read(step, start)
                 parts.append(columns)
             if others:
-                # Only here, so that the first record with a new field is reported in `shapes`.
+                # Only here, so that the first record with a new field is reported in `names`.
                 self._learning = True
                 parts.append(self.plain_columns(((i, values[i]) for i in others), wanted))
                 self._learning = False

@@ -5,7 +5,6 @@ A birth gives the names, aliases and types of a device's metrics. Data then brin
 
 import statistics
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
@@ -13,7 +12,7 @@ from google.protobuf import descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 from pysparkplug import DataType
 
-from streamer.decode import limits, stored
+from streamer.decode import limits
 from streamer.decode.formats.base import Format, Parsed, is_within_limits
 from streamer.decode.results import Unusable
 from streamer.decode.values import Record, to_text
@@ -27,33 +26,38 @@ _SIGNED_BITS = {int(DataType[f"INT{bits}"]): bits for bits in (8, 16, 32, 64)}
 _PROTOCOL = ("bdSeq", "Node Control/", "Device Control/", "Properties/")
 """Metrics that serve the protocol, and measure nothing."""
 _GOOD_QUALITY = 192
+"""The code of a good reading in the property `Quality`, as in OPC."""
 _GAPS, _QUIET_GAPS = 8, 3
 """A live device is repeated after this many times the median of its last gaps between messages."""
 _MOST_NODES, _MOST_DEVICES = 10_000, 1000
 """Of a partition, and of a node. Past either, the one that has been quiet longest is forgotten."""
 
 
-@dataclass(slots=True)
-class _Device:
-    """A device, or under the name "" its node."""
+class _Device(msgspec.Struct, forbid_unknown_fields=True):
+    """A device, or under the name "" its node. It is stored as it is."""
 
     alive: bool = False
     session: int | None = None
     """A node's `bdSeq`, which its death repeats."""
-    aliases: dict[int, str] = field(default_factory=dict)
-    types: dict[str, int] = field(default_factory=dict)
-    values: dict[str, float | bool | str | None] = field(default_factory=dict)
+    aliases: dict[int, str] = {}
+    types: dict[str, int] = {}
+    values: dict[str, float | bool | str | None] = {}
     time: float = 0.0
     """Of its last message, in seconds on its own clock."""
     seen_at: float = 0.0
     """The same on `SparkplugFormat._elapsed`."""
-    gaps: list[float] = field(default_factory=list)
+    gaps: list[float] = []
 
     @property
-    def patience(self) -> float:
+    def repeat_after(self) -> float:
         """Seconds without a message after which its values are repeated; 0 until that is known."""
         known = 2 * len(self.gaps) >= _GAPS
         return max(_QUIET_GAPS * statistics.median(self.gaps), 1) if known else 0
+
+
+class _Stored(msgspec.Struct, forbid_unknown_fields=True):
+    nodes: dict[str, dict[str, _Device]]
+    elapsed: float
 
 
 class SparkplugFormat(Format):
@@ -74,12 +78,11 @@ class SparkplugFormat(Format):
         return self._read(value, "")
 
     def dump(self) -> bytes:
-        return stored.encode(stored.StoredSparkplug, nodes=self._nodes, elapsed=self._elapsed)
+        return msgspec.msgpack.encode(_Stored(self._nodes, self._elapsed))
 
     def load(self, state: bytes) -> None:
-        old = msgspec.msgpack.decode(state, type=stored.StoredSparkplug)
-        self._nodes = stored.revive(old.nodes, dict[str, dict[str, _Device]])
-        self._elapsed = old.elapsed
+        old = msgspec.msgpack.decode(state, type=_Stored)
+        self._nodes, self._elapsed = old.nodes, old.elapsed
 
     def _read(self, value: bytes, topic: str) -> list[Record | Unusable]:
         match topic.split("/"):
@@ -137,7 +140,7 @@ class SparkplugFormat(Format):
         """Move the time on, and give the values of the live devices that have long been quiet."""
         before, gap = self._elapsed, time - device.time
         if time and gap > 0:
-            self._elapsed = max(before, device.seen_at + min(gap, device.patience))
+            self._elapsed = max(before, device.seen_at + min(gap, device.repeat_after))
             device.gaps = [*device.gaps[1 - _GAPS :], gap]
         device.time, device.seen_at = time or device.time, self._elapsed
         if int(self._elapsed) == int(before):
@@ -146,8 +149,8 @@ class SparkplugFormat(Format):
         for node, devices in self._nodes.items():
             for name, one in devices.items():
                 then, now = (int(moment) - one.seen_at for moment in (before, self._elapsed))
-                patience = one.patience if now >= 1 and one.alive and one.values else 0
-                if patience and now // patience > max(then // patience, 0):
+                repeat_after = one.repeat_after if now >= 1 and one.alive and one.values else 0
+                if repeat_after and now // repeat_after > max(then // repeat_after, 0):
                     records.append(one.values | _record(node, name, one.time + now))
         return records
 
