@@ -7,8 +7,7 @@ same path.
 """
 
 from streamer.decode.decoder import Decoder
-from streamer.decode.files.priors import load_priors
-from streamer.decode.files.read import FileChunk, file_messages, read_files
+from streamer.decode.files.read import FileChunk, file_messages, load_priors, read_files
 from streamer.decode.results import REASONS, Decoded, Notice, Rejected, Unavailable
 
 __all__ = [

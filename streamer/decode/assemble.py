@@ -5,14 +5,20 @@ from functools import partial
 from itertools import compress
 
 import numpy as np
-from numpy.typing import NDArray
 
 from streamer.decode import limits, routing, times
 from streamer.decode.batches import LazyContext
 from streamer.decode.columns import Columns, Wanted, own_records
 from streamer.decode.formats.base import Parsed
 from streamer.decode.names import listing
-from streamer.decode.results import SENSOR, Decoded, Rejected, TextColumn, Unusable
+from streamer.decode.results import (
+    SENSOR,
+    Decoded,
+    Ints,
+    Rejected,
+    TextColumn,
+    Unusable,
+)
 from streamer.decode.sources import RecordFacts, ValueSource
 from streamer.decode.values import Cell, distinct_texts, to_label, to_text
 from streamer.records import Batch, ForwardedKey, Messages, Tallies
@@ -59,11 +65,10 @@ class Assembler:
         texts = {name: distinct_texts(cells[name]) for name in self._texts}
         wanted = routing.wanted_rows(given, texts, count)
         keys = routing.combined(given.key, texts, count)
-        key_faults = [routing.key_fault(given, key) for key in keys.words]
-        bad_key = np.array([fault is not None for fault in key_faults], bool)[keys.places]
         seconds = self._times.or_stamps(cells, messages.timestamps[columns.message])
         bad_time = ~np.isfinite(seconds) if given.staged else seconds == times.UNREADABLE
-        usable = wanted & ~bad_key & ~bad_time
+        good_key = routing.good_keys(given, keys)
+        usable = wanted & good_key & ~bad_time
         offsets = messages.offsets[columns.message]
         values = self._source.values(columns, RecordFacts(usable, keys, seconds, texts))
 
@@ -71,11 +76,12 @@ class Assembler:
         keep = wanted & usable & ~values.empty
         refused = list(columns.refused)
         for row in np.flatnonzero(wanted & ~keep).tolist():
-            fault = key_faults[keys.places[row]]
-            if fault is None and bad_time[row]:
+            fault = self._no_values
+            if not good_key[row]:
+                fault = routing.key_fault(given, keys.words[keys.places[row]])
+            elif bad_time[row]:
                 fault = _NO_TIME if np.isnan(seconds[row]) else self._times.fault(cells, row)
-            place = int(columns.message[row]), int(columns.item[row])
-            refused.append((*place, fault or self._no_values))
+            refused.append((int(columns.message[row]), int(columns.item[row]), fault))
         rejected, filtered = _rejections(messages, refused), count - int(wanted.sum())
         if not keep.any():
             return Decoded(None, rejected, filtered, values.notices)
@@ -84,9 +90,8 @@ class Assembler:
         rows = slice(None) if len(kept) == count else kept
         keys, fleets = _within(keys, rows), list[str]()
         if given.fleet:
-            keys, fleets = _by_fleet(
-                keys, _within(routing.combined(given.fleet, texts, count), rows)
-            )
+            of_records = _within(routing.combined(given.fleet, texts, count), rows)
+            keys, fleets = _by_fleet(keys, of_records)
         context = None
         if given.context and not given.gather.features:
             context = LazyContext(partial(_context, {n: cells[n] for n in given.context}), kept)
@@ -116,7 +121,7 @@ def _context(cells: Mapping[str, Sequence[Cell]], row: int) -> Tallies:
     return {name: {text[: limits.CONTEXT_LENGTH]: 1} for name, text in texts.items() if text}
 
 
-def _within(column: TextColumn, rows: slice | NDArray[np.int64]) -> TextColumn:
+def _within(column: TextColumn, rows: slice | Ints) -> TextColumn:
     """The column of some rows, without the texts that they do not have."""
     if isinstance(rows, slice):
         return column

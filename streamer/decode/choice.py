@@ -9,19 +9,20 @@ from streamer.decode import limits, routing, times
 from streamer.decode.features import is_candidate, missing_values
 from streamer.decode.names import listing
 from streamer.decode.results import Notice, Unusable
-from streamer.decode.values import Cell, Record, Tag, is_blank, to_number, to_text
+from streamer.decode.values import Cell, Record, Tag, distinct_texts, is_blank, to_number, to_text
 from streamer.settings import Settings
 from streamer.settings.input import MAX_FEATURES, MESSAGE_KEY, table_for
 
 FIRST_RECORDS = 128
 """Usable records from which the first features are chosen."""
 _FIRST_BYTES = 4 * limits.MESSAGE_BYTES
-_MIXED = 16
+"""Bytes of messages after which the choice is made from fewer, since they are held in memory."""
+_FILTERED_FACTOR = 16
 """On a filtered topic, how many times as many records it may take to see the wanted ones."""
 
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _DATE = re.compile(r"\s*(?!0\D)\d{1,4}([-/.])\d{1,2}\1\d{1,4}([T ].*)?|\d\d?:\d\d:\d\d(\.\d+)?")
-_DRESSED = re.compile(r"\W{0,2}\d[\d,]*(\.\d+)? ?\D{0,5}")  # (3.5), $1,200 or 12 kg
+_DECORATED = re.compile(r"\W{0,2}\d[\d,]*(\.\d+)? ?\D{0,5}")  # (3.5), $1,200 or 12 kg
 _TIME_NAMES = {"time", "timestamp", "datetime", "date", "ts", "epoch"}
 _TIME_WORDS = _TIME_NAMES | {"at", "start", "end", "created", "updated", "received"}
 _ID_NAMES = {"index", "idx", "row", "unnamed"}
@@ -45,7 +46,7 @@ _SIZE_WORDS = {"bytes", "mem", "memory", "cache", "size", "used", "free", "rss",
 _LONGEST_STEP = 2e-4
 """Of a time's value: four days. Numbers that look like times and rise faster are none."""
 _PLACEHOLDERS = 2
-"""A text field with no more values than this may only be saying "no data" until it has some."""
+"""A text field with no more values than this may hold only placeholders so far."""
 
 _AS_CATEGORY = 'set features.NAME.kind = "category" to learn from one'
 _AS_NUMBER = 'set features.NAME.kind = "number" to keep one'
@@ -83,8 +84,8 @@ def why_not(name: str, cells: Sequence[Cell], fields: Collection[str]) -> str | 
     if 2 * len(numbers) < len(cells):
         if _DATE.fullmatch(str(cells[0])[:64]):
             return "timestamps"
-        dressed = sum(bool(_DRESSED.fullmatch(str(cell)[:64])) for cell in cells)
-        return "unreadable numbers" if 2 * dressed > len(cells) else "text"
+        decorated = sum(bool(_DECORATED.fullmatch(str(cell)[:64])) for cell in cells)
+        return "unreadable numbers" if 2 * decorated > len(cells) else "text"
 
     words = words_of(name)
     joined = "".join(words)
@@ -149,7 +150,7 @@ class FirstRecords:
     @property
     def overdue(self) -> bool:
         """Whether enough records have passed to tell which names in the settings are wrong."""
-        return self.seen >= self._size * (_MIXED if self._settings.input.filter else 1)
+        return self.seen >= self._size * (_FILTERED_FACTOR if self._settings.input.filter else 1)
 
     def add(self, records: list[Record | Unusable], key: bytes | None, size: int) -> bool:
         """Take the records of a message of `size` bytes, and say whether any was usable."""
@@ -180,12 +181,15 @@ class FirstRecords:
     def _stream_of(self, record: Record) -> str | None:
         """The record's key, or None if it could not be scored whatever the choice."""
         given = self._settings.input
-        key = routing.key_of(given.key, record)
-        if not routing.is_wanted(given, record) or routing.key_fault(given, key):
+        texts = {name: distinct_texts([record.get(name)]) for name in given.routing_fields}
+        keys = routing.combined(given.key, texts, 1)
+        if not (routing.wanted_rows(given, texts, 1)[0] and routing.good_keys(given, keys)[0]):
             return None
-        if not times.is_readable(given, record):
+        time = times.cells_of(given, [record])
+        if time and times.to_seconds(time, given.time_format)[0] == times.UNREADABLE:
             return None
-        return key if any(self._could_be_learned(record, name) for name in record) else None
+        learnable = any(self._could_be_learned(record, name) for name in record)
+        return keys.words[0] if learnable else None
 
     def _could_be_learned(self, record: Record, name: str) -> bool:
         if name in (self._label, MESSAGE_KEY) or not is_candidate(self._settings, name):

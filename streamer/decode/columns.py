@@ -5,9 +5,8 @@ from dataclasses import dataclass, field, replace
 from itertools import chain, repeat
 
 import numpy as np
-from numpy.typing import NDArray
 
-from streamer.decode.results import Unusable
+from streamer.decode.results import Floats, Ints, Unusable
 from streamer.decode.values import Cell, Record, is_blank, to_number
 from streamer.records import ForwardedKey
 
@@ -25,9 +24,9 @@ class Wanted:
 class Columns:
     """Records, each tied to its message by that message's index in the batch."""
 
-    message: NDArray[np.int64]
-    item: NDArray[np.int64]
-    numbers: NDArray[np.float64]
+    message: Ints
+    item: Ints
+    numbers: Floats
     """(records, wanted numbers)"""
     cells: dict[str, Sequence[Cell]] = field(default_factory=dict)
     refused: list[tuple[int, int, Unusable]] = field(default_factory=list)
@@ -38,7 +37,7 @@ class Columns:
     """Field names that may be new, each with the first message to have it."""
 
     @classmethod
-    def blank(cls, wanted: Wanted, message: Sequence[int] | NDArray[np.int64]) -> "Columns":
+    def blank(cls, wanted: Wanted, message: Sequence[int] | Ints) -> "Columns":
         """One record for each entry of `message`, with every field missing."""
         count = len(message)
         return cls(

@@ -15,7 +15,7 @@ from streamer.decode.columns import Columns
 from streamer.decode.fields import REVIEW_EVERY, Fields
 from streamer.decode.formats import Format, message_format
 from streamer.decode.names import absent_names
-from streamer.decode.notices import Observer, SeriesInTurn, layout_advice
+from streamer.decode.notices import Observer, RestartCheck, layout_advice
 from streamer.decode.producers import misreading
 from streamer.decode.results import Decoded, Notice, Unusable
 from streamer.decode.sources import LogFields, Sensors, ValueSource
@@ -54,7 +54,7 @@ class Decoder:
         self._assembler = Assembler(settings.input, self._source, self._times, label)
         self._observer = Observer(settings, "row" if reader else "offset")
         self._first: FirstRecords | None = FirstRecords(settings, label)
-        self._turns: SeriesInTurn | None = None
+        self._restarts: RestartCheck | None = None
         self._held: list[_Message] = []
         self._said: set[Notice] = set()
         self._names_checked = False
@@ -159,7 +159,7 @@ class Decoder:
                 self._said, self._first = set(reasons), FirstRecords(self._settings, self._label)
                 return notices
             notices += reasons
-        self._first, self._turns = None, SeriesInTurn(self._settings, first, self.features or ())
+        self._first, self._restarts = None, RestartCheck(self._settings, first, self.features or ())
         return notices + layout_advice(self._settings, first, self.features or ())
 
     def _finish(
@@ -212,14 +212,14 @@ class Decoder:
 
     def _assemble(self, messages: Messages, columns: Columns) -> Decoded:
         decoded = self._assembler.assemble(messages, columns)
-        if self._turns and (batch := decoded.batch):
+        if self._restarts and (batch := decoded.batch):
 
             def record(row: int) -> Record:
                 value = messages.values[messages.offsets.searchsorted(batch.offsets[row])]
                 found = self.reader.records(value)[batch.items[row]]
                 return {} if isinstance(found, Unusable) else found
 
-            decoded.notices.extend(self._turns.notices(batch, record))
+            decoded.notices.extend(self._restarts.notices(batch, record))
         return self._observer.annotate(messages, columns, decoded, self.features or ())
 
 

@@ -11,7 +11,6 @@ from itertools import islice
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
 from streamer.decode import limits
 from streamer.decode.choice import (
@@ -31,7 +30,7 @@ from streamer.decode.features import (
     name_order,
 )
 from streamer.decode.names import listing
-from streamer.decode.results import Floats, Mask, Notice
+from streamer.decode.results import Floats, Ints, Mask, Notice
 from streamer.decode.sources import (
     RecordFacts,
     Values,
@@ -52,9 +51,9 @@ from streamer.settings.input import MAX_FEATURES, table_for
 REVIEW_EVERY = 1024
 """Messages between two chances for retired fields to make room, when there is none."""
 _RETIRED_AFTER = 8
-"""A field is retired once it has been away for this many of its mean gaps, and a review."""
+"""A field is retired once it has been absent for this many of its mean gaps, plus REVIEW_EVERY."""
 _CELLS_TO_JUDGE = 8
-"""Values that a new field must show before it is judged, so that a stray one is no feature."""
+"""Values that a new field must show before it is judged, so that a single one makes no feature."""
 
 
 @dataclass(slots=True)
@@ -89,7 +88,7 @@ class _Field:
 
 @dataclass(slots=True)
 class _Findings:
-    """What turns up in one batch."""
+    """What queue up in one batch."""
 
     declared_missing: Mask
     """Records in which a feature had one of its missing values."""
@@ -201,7 +200,7 @@ class Fields(ValueSource):
         found = _Findings(np.zeros(len(matrix), bool))
         for column, one in enumerate(taken):
             if one.trend or (one.missing and one.feature.kind != "category"):
-                _screen(one, matrix[:, column], rows, found)
+                _blank_and_follow(one, matrix[:, column], rows, found)
         if new := self._judge_waiting(waiting, columns, rows, matrix, found):
             taken += [self._fields[name] for name in new]
             matrix = np.column_stack([matrix, *new.values()])
@@ -216,10 +215,10 @@ class Fields(ValueSource):
         features = self.features or ()
         if found.ended or len(features) < len(taken):
             features, matrix = self._by_kind(taken, matrix, found)
-        bare, declared = ~present.any(axis=1), found.declared_missing
+        empty, declared = ~present.any(axis=1), found.declared_missing
         notices = found.notices + left_out_notices(found.reasons)
         notices += kind_notices({name: self._fields[name].kind for name in found.ended})
-        return Values(matrix, features, codes, bare & ~declared, bare & declared, notices)
+        return Values(matrix, features, codes, empty & ~declared, empty & declared, notices)
 
     def dump(self) -> bytes:
         live = list(self._fields.values())
@@ -326,24 +325,24 @@ class Fields(ValueSource):
         of device loses no record.
         """
         new: dict[str, Floats] = {}
-        coming = {
+        rows_of = {
             one.name: _rows_with_values(one, columns.cells[one.name], rows) for one in waiting
         }
-        turns = [(row, name) for name, later in coming.items() for row in islice(later, 1)]
-        heapify(turns)
+        queue = [(row, name) for name, later in rows_of.items() for row in islice(later, 1)]
+        heapify(queue)
         judged_at: dict[int, list[str]] = {}
-        while turns:
-            row, name = heappop(turns)
+        while queue:
+            row, name = heappop(queue)
             one, cell = self._fields[name], columns.cells[name][row]
             earlier = (values for n, values in new.items() if n not in judged_at.get(row, ()))
-            bare = np.isnan(matrix[row]).all() and all(math.isnan(c[row]) for c in earlier)
+            empty = np.isnan(matrix[row]).all() and all(math.isnan(c[row]) for c in earlier)
             number = math.nan if isinstance(cell, Tag) else to_number(cell)
             one.cells.append(number if math.isfinite(number) else str(cell)[:64])
             one.last_seen = self.messages + int(columns.message[row])
             if isinstance(cell, Tag):
                 found.reasons[name], one.numbers_only = "tags", False
-            elif len(one.cells) < _CELLS_TO_JUDGE and not (bare and math.isfinite(number)):
-                pass
+            elif len(one.cells) < _CELLS_TO_JUDGE and not (empty and math.isfinite(number)):
+                pass  # It waits for more values.
             elif why := why_not(name, one.cells, self._fields.keys() | self._left_out.keys()):
                 found.reasons[name] = why
                 one.numbers_only, one.cells = may_get_numbers(why, one.cells), []
@@ -352,11 +351,11 @@ class Fields(ValueSource):
                 found.reasons.pop(name, None)
                 new[name] = column = to_numbers(columns.cells[name])
                 column[:row] = column[np.isinf(column)] = np.nan
-                _screen(one, column, rows, found)
+                _blank_and_follow(one, column, rows, found)
                 judged_at.setdefault(row, []).append(name)
             if not one.taken and (one.numbers_only or name not in found.reasons):
-                for later in islice(coming[name], 1):
-                    heappush(turns, (later, name))
+                for later in islice(rows_of[name], 1):
+                    heappush(queue, (later, name))
         for names in islice(judged_at.values(), _CELLS_TO_JUDGE):
             what = f"new, and watched once it has a history: {listing(names)}"
             found.notices.append(Notice("appeared", what))
@@ -364,7 +363,7 @@ class Fields(ValueSource):
             self._fields[name] = self._fields.pop(name)
         return new
 
-    def _note_presence(self, taken: list[_Field], present: Mask, at: NDArray[np.int64]) -> None:
+    def _note_presence(self, taken: list[_Field], present: Mask, at: Ints) -> None:
         if self._listed or not len(present):
             return
         if present.all():
@@ -381,7 +380,7 @@ class Fields(ValueSource):
                 one.values += count
 
 
-def _screen(one: _Field, column: Floats, rows: RecordFacts, found: _Findings) -> None:
+def _blank_and_follow(one: _Field, column: Floats, rows: RecordFacts, found: _Findings) -> None:
     """Blank a feature's missing values, and follow its trend."""
     missing = is_missing(column, one.missing)
     column[missing] = np.nan

@@ -6,11 +6,13 @@ MESSAGE_BYTES = 4 * 2**20
 RECORDS = 20_000
 """In one message of text. Packed float32 is bounded by its size alone."""
 FIELDS = 8192
+"""In one record."""
 SHARED_FIELDS = 1_000_000
 """The records of a message, times the fields that each is given from around it."""
 DEPTH = 16
-NAME_LENGTH = 256
-KEY_LENGTH = 512
+"""Levels of nesting."""
+NAME_LENGTH, KEY_LENGTH = 256, 512
+"""Characters of a field's name, and of a key."""
 CONTEXT_LENGTH = 128
 """Characters of a context value that are kept."""
 DURATION = 366 * 86400.0

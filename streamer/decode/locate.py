@@ -4,12 +4,11 @@ import zlib
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from streamer.decode import limits, routing
 from streamer.decode.columns import Wanted
 from streamer.decode.formats import message_format
-from streamer.decode.results import TextColumn
+from streamer.decode.results import Floats, Ints, TextColumn
 from streamer.decode.times import TimeReader
 from streamer.decode.values import distinct_texts
 from streamer.records import Messages
@@ -19,11 +18,11 @@ from streamer.settings.input import MESSAGE_KEY, InputSettings
 class Located(NamedTuple):
     """The records of some messages, unusable ones included. Those have the key ""."""
 
-    message: NDArray[np.int64]
-    item: NDArray[np.int64]
+    message: Ints
+    item: Ints
     keys: TextColumn
     """What decides a record's partition: its fleet, or its key if it has none."""
-    times: NDArray[np.float64]
+    times: Floats
     """For each message: the earliest of its records' times, in seconds; NaN if none has one.
     A record that is gathered by its end has that as its time, since a log is in that order."""
 

@@ -1,4 +1,4 @@
-"""The field names in the settings, held against those that the input really has."""
+"""The field names in the settings, compared with those that the input really has."""
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ def listing(names: Iterable[str], limit: int = 12) -> str:
 
 
 def nearest(name: str, fields: Iterable[str]) -> str | None:
-    """The field that `name` is probably a slip for."""
+    """The field that `name` is probably a typo of."""
     spellings = {field.casefold(): field for field in fields}
     last_parts = {folded.rpartition(".")[2]: field for folded, field in spellings.items()}
     spellings = last_parts | spellings
@@ -58,9 +58,9 @@ def absent_names(settings: Settings, fields: Collection[str], label: str | None)
     def check(setting: str, names: Iterable[str | None], needed: bool) -> Iterator[Absent]:
         for name in names:
             if name and name not in fields and name != MESSAGE_KEY:
-                slip = nearest(name, others) is not None
-                if needed or slip:
-                    text = no_field(name, others if slip else fields)
+                typo = nearest(name, others) is not None
+                if needed or typo:
+                    text = no_field(name, others if typo else fields)
                     yield Absent(f"{setting}: the first records have {text}", needed)
 
     def unmatched(patterns: Iterable[str]) -> list[str]:
@@ -99,7 +99,7 @@ def absent_names(settings: Settings, fields: Collection[str], label: str | None)
 
 
 def _may_be_absent(settings: Settings, name: str) -> bool:
-    """Whether the feature is filled in, or is a preset's category and so no slip of the user's."""
+    """Whether the feature is filled in, or is a preset's category and so no typo of the user's."""
     if (table := table_for(settings.features, name)) is None:
         return False
     return table.fill is not None or (table.kind == "category" and bool(settings.preset))

@@ -31,11 +31,13 @@ _SENTINELS = [
     *(-99, -99.9, -999.9, -999.25, -200, -127, -1000, 999.9, 3276.7, -3276.8, 6553.5),
     *(32767, -32767, -32768, 65535, 2**31 - 1, -(2**31), 2**32 - 1),
 ]
-"""What loggers write for "no reading": rows of nines, the ends of integers, and a few habits."""
+"""What loggers write for "no reading": rows of nines, the ends of integers, and makers' codes."""
 _SENTINEL_ROWS = 32
 """Rows that a batch needs before its extremes are compared with its other values."""
-_HOME_RECORDS, _STRANGE_RECORDS = 2048, 64
-"""Records that are held against `input.home`. This many outside it, and a quarter, are too many."""
+_HOME_RECORDS = 2048
+"""The first records, which are compared with `input.home`."""
+_OUTSIDE_RECORDS = 64
+"""Records with neither end in it that show it to be wrong, if they are also a quarter of all."""
 _ADDRESS = re.compile(r"\d{1,3}(\.\d{1,3}){3}|[\da-fA-F]{0,4}(:[\da-fA-F]{0,4}){2,7}")
 _VALUE_WORDS = {"value", "val", "v", "reading", "measurement"}
 _SENSOR_WORDS = {
@@ -55,8 +57,8 @@ class Observer:
         self._unreadable: set[str] = set()
         self._gaps: dict[str, int] = {}
         self._vanished: set[str] = set()
-        self._sentinels = Sentinels(settings)
-        self._strangers = Strangers(settings.input)
+        self._sentinels = SentinelCheck(settings)
+        self._home_check = HomeCheck(settings.input)
         self._time = np.nan
 
     def annotate(
@@ -67,12 +69,12 @@ class Observer:
         `kept` are the features from now on: without those that the batch has had left out.
         """
         found = decoded.notices + self._not_numbers(messages, columns)
-        found += self._strangers.notices(columns)
+        found += self._home_check.notices(columns)
         steps: list[int] = []
         if decoded.batch and not self._settings.input.gather.features:
             found += self._sentinels.notices(decoded.batch, decoded.texts)
         if decoded.batch and not self._settings.input.staged:  # stages expect gaps and disorder
-            found += self._gone(decoded.batch, kept)
+            found += self._vanishing(decoded.batch, kept)
             steps = self._steps_back(decoded.batch)
         if steps and not self._said["out_of_order"]:
             what = f"the time goes back by over an hour at {self._place} {steps[0]}"
@@ -102,7 +104,7 @@ class Observer:
                 found.append(Notice("unreadable", f"{what}: such values count as missing"))
         return found
 
-    def _gone(self, batch: Batch, kept: Sequence[Feature]) -> list[Notice]:
+    def _vanishing(self, batch: Batch, kept: Sequence[Feature]) -> list[Notice]:
         if len(self._vanished) >= _MOST_OF_A_KIND:
             return []
         missing = np.isnan(batch.values)
@@ -124,12 +126,12 @@ class Observer:
         return found
 
 
-class Sentinels:
+class SentinelCheck:
     """Finds values that probably mean "no reading", and names each once."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._unsaid = set(map(float, _SENTINELS))
+        self._unreported = set(map(float, _SENTINELS))
 
     def notices(self, batch: Batch, texts: Mapping[str, TextColumn]) -> list[Notice]:
         if len(batch) < _SENTINEL_ROWS:
@@ -137,10 +139,10 @@ class Sentinels:
         suspects = defaultdict(list)
         for feature, values in self._series(batch, texts):
             if feature.kind != "category" and not feature.log:
-                for value in {np.fmin.reduce(values), np.fmax.reduce(values)} & self._unsaid:
-                    if _stands_apart(value, values):
+                for value in {np.fmin.reduce(values), np.fmax.reduce(values)} & self._unreported:
+                    if _is_isolated(value, values):
                         suspects[value].append(feature.name)
-        self._unsaid.difference_update(suspects)
+        self._unreported.difference_update(suspects)
         return [
             Notice(
                 "advice",
@@ -154,20 +156,19 @@ class Sentinels:
         self, batch: Batch, texts: Mapping[str, TextColumn]
     ) -> Iterator[tuple[Feature, Floats]]:
         """The features or sensors that have one of the values, each with all its readings."""
-        unsaid = list(self._unsaid)
         if SENSOR in texts:
-            readings = batch.values[:, 0]
-            if (hit := np.isin(readings, unsaid)).any():
-                names, places = texts[SENSOR]
-                for place in np.unique(places[hit])[:_MOST_OF_A_KIND].tolist():
-                    yield unmarked(self._settings, names[place]), readings[places == place]
-        else:
-            extremes = np.fmin.reduce(batch.values), np.fmax.reduce(batch.values)
-            for column in np.flatnonzero(np.isin(extremes, unsaid).any(axis=0)).tolist():
+            readings, (names, places) = batch.values[:, 0], texts[SENSOR]
+            hits = places[np.isin(readings, list(self._unreported))]
+            for place in np.unique(hits)[:_MOST_OF_A_KIND].tolist():
+                yield unmarked(self._settings, names[place]), readings[places == place]
+            return
+        lowest, highest = np.fmin.reduce(batch.values), np.fmax.reduce(batch.values)
+        for column, extremes in enumerate(zip(lowest.tolist(), highest.tolist(), strict=True)):
+            if not self._unreported.isdisjoint(extremes):
                 yield batch.features[column], batch.values[:, column]
 
 
-def _stands_apart(value: float, values: Floats) -> bool:
+def _is_isolated(value: float, values: Floats) -> bool:
     """Whether an extreme comes again and again, with a wide gap between it and the rest."""
     others = values[(values != value) & ~np.isnan(values)]
     if len(others) < 8 or np.count_nonzero(values == value) < 2:
@@ -176,7 +177,7 @@ def _stands_apart(value: float, values: Floats) -> bool:
     return bool(value < 0 <= others.min() or np.abs(others - value).min() > 2 * (high - low))
 
 
-class Strangers:
+class HomeCheck:
     """Finds that `input.home` is wrong: much of the first traffic has neither end in it.
 
     The ends are the filtered field and the fields of `input.context`.
@@ -187,7 +188,7 @@ class Strangers:
         self._sources = [name for name, values in given.filter.items() if HOME in values]
         self._ends = [*self._sources, *given.context]
         self._seen = 0 if self._sources else _HOME_RECORDS
-        self._strange = 0
+        self._outside = 0
         self._addresses: Counter[str] = Counter()
 
     def notices(self, columns: Columns) -> list[Notice]:
@@ -197,9 +198,9 @@ class Strangers:
             texts = list(map(to_text, cells))
             self._seen += 1
             if texts[0] and not any(fits(text, self._home) for text in texts):
-                self._strange += 1
+                self._outside += 1
                 self._addresses.update(filter(_ADDRESS.fullmatch, texts))
-            if self._strange >= _STRANGE_RECORDS and 4 * self._strange > self._seen:
+            if self._outside >= _OUTSIDE_RECORDS and 4 * self._outside > self._seen:
                 self._seen = _HOME_RECORDS
                 busiest = listing(address for address, _ in self._addresses.most_common(1))
                 message = (
@@ -213,7 +214,7 @@ class Strangers:
         return []
 
 
-class SeriesInTurn:
+class RestartCheck:
     """Finds one series after another: the first key's time starts again, and a field changes that
     had been the same in all of the first records."""
 
@@ -222,15 +223,15 @@ class SeriesInTurn:
     ) -> None:
         names = {feature.name for feature in features}
         self._key = first.records[0][0] if first.records else ""
-        self._steady = {
+        self._constant = {
             name: texts.pop()
             for name, cells in first.columns().items()
             if name not in names and is_candidate(settings, name) and _PLAIN_NAME.fullmatch(name)
             if len(texts := {to_text(cell) for key, cell in cells if key == self._key}) == 1
         }
-        self._parting: list[str] = []
+        self._key_fields: list[str] = []
         self._start = self._last = np.nan
-        watched = self._steady and settings.input.time and not settings.input.staged
+        watched = self._constant and settings.input.time and not settings.input.staged
         self._restarts = 0 if watched else _MOST_OF_A_KIND
 
     def notices(self, batch: Batch, record: Callable[[int], Record]) -> list[Notice]:
@@ -245,13 +246,13 @@ class SeriesInTurn:
         for one in map(record, rows[back][:_MOST_OF_A_KIND].tolist()):
             self._restarts += 1
             new |= {
-                n: None for n, text in self._steady.items() if to_text(one.get(n, text)) != text
+                n: None for n, text in self._constant.items() if to_text(one.get(n, text)) != text
             }
-        if not (added := [name for name in new if name not in self._parting]):
+        if not (added := [name for name in new if name not in self._key_fields]):
             return []
-        self._parting += added
-        flags = " ".join(f"--key {quote(name)}" for name in self._parting)
-        what = f"the time starts again where {listing(self._parting)} changes"
+        self._key_fields += added
+        flags = " ".join(f"--key {quote(name)}" for name in self._key_fields)
+        what = f"the time starts again where {listing(self._key_fields)} changes"
         return [Notice("advice", f"{what}, so several series are learned as one: add {flags}")]
 
 
@@ -310,9 +311,8 @@ def _single_readings(settings: Settings, first: FirstRecords, features: list[str
 def _series(records: Sequence[Record], name: str, value: str) -> list[list[float]]:
     series = defaultdict(list)
     for record in records:
-        if (text := to_text(record.get(name))) and abs(
-            number := to_number(record.get(value))
-        ) < 1e99:
+        text, number = to_text(record.get(name)), to_number(record.get(value))
+        if text and abs(number) < 1e99:  # so that a variance cannot overflow
             series[text].append(number)
     return list(series.values())
 

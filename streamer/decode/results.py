@@ -92,7 +92,7 @@ class TextColumn(NamedTuple):
 
     words: list[str]
     """The distinct texts."""
-    places: NDArray[np.int64]
+    places: Ints
     """(n,) each record's place in `words`."""
 
     def tolist(self) -> list[str]:
@@ -107,7 +107,7 @@ class Decoded:
     rejected: list[Rejected] = field(default_factory=list)
     filtered: int = 0
     notices: list[Notice] = field(default_factory=list)
-    labels: NDArray[np.float64] | None = None
+    labels: Floats | None = None
     """With a label field, for each row of the batch: 1 anomalous, 0 normal, NaN unknown."""
     out_of_order: int = 0
     """Steps back in time of over an hour in the batch: one for each late or future record."""

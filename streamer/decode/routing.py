@@ -6,19 +6,18 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, lru_cache
 
 import numpy as np
-from numpy.typing import NDArray
 
 from streamer.decode import limits
 from streamer.decode.names import listing
-from streamer.decode.results import TextColumn, Unusable
+from streamer.decode.results import Mask, TextColumn, Unusable
 from streamer.decode.values import Record, factorize, quoted, to_number, to_text
 from streamer.settings.input import InputSettings, matches
 from streamer.settings.stages import Conditions, address_range
 
 _ESCAPES = str.maketrans({"\\": "\\\\", ",": "\\,"})
 _NUMBER_RANGE = re.compile(r"(-?\d+(?:\.\d+)?)\.\.(-?\d+(?:\.\d+)?)")
-_REMEMBERED_TEXTS = 16_384
-"""Verdicts kept for each list of values, since parsing an address takes microseconds."""
+_CACHED_TEXTS = 16_384
+"""Results kept for each list of values, since parsing an address takes microseconds."""
 
 
 def fits(text: str, values: tuple[str, ...]) -> bool:
@@ -27,14 +26,14 @@ def fits(text: str, values: tuple[str, ...]) -> bool:
     >>> fits("10.1.2.3", ("10.0.0.0/8",)), fits("8.8.8.8", ("private",)), fits("22", ("1..1023",))
     (True, False, True)
     """
-    if len(text) > limits.KEY_LENGTH:  # too long to be remembered
+    if len(text) > limits.KEY_LENGTH:  # too long to be cached
         return _test_for(values)(text)
-    return bool(text) and _remembering(values)(text)
+    return bool(text) and _cached_test_for(values)(text)
 
 
 @cache
-def _remembering(values: tuple[str, ...]) -> Callable[[str], bool]:
-    return lru_cache(_REMEMBERED_TEXTS)(_test_for(values))
+def _cached_test_for(values: tuple[str, ...]) -> Callable[[str], bool]:
+    return lru_cache(_CACHED_TEXTS)(_test_for(values))
 
 
 @cache
@@ -61,23 +60,8 @@ def _test_for(values: tuple[str, ...]) -> Callable[[str], bool]:
     return test
 
 
-def is_wanted(given: InputSettings, record: Record) -> bool:
-    """Whether the record passes `input.filter`, `input.exclude` and `input.exclusions`."""
-
-    def fitting(conditions: Conditions) -> list[bool]:
-        return [
-            fits(to_text(record.get(name)), given.spelled_out(values))
-            for name, values in conditions.items()
-        ]
-
-    ruled_out = any(all(fitting(rule)) for rule in given.exclusions.values() if rule)
-    return all(fitting(given.filter)) and not any(fitting(given.exclude)) and not ruled_out
-
-
-def wanted_rows(
-    given: InputSettings, texts: Mapping[str, TextColumn], count: int
-) -> NDArray[np.bool_]:
-    """`is_wanted` of each of `count` records."""
+def wanted_rows(given: InputSettings, texts: Mapping[str, TextColumn], count: int) -> Mask:
+    """Which of `count` records pass `input.filter`, `input.exclude` and `input.exclusions`."""
     wanted = passing_rows(given, given.filter, given.exclude, texts, count)
     for rule in filter(None, given.exclusions.values()):
         wanted &= ~passing_rows(given, rule, {}, texts, count)
@@ -90,7 +74,7 @@ def passing_rows(
     excluded: Conditions,
     texts: Mapping[str, TextColumn],
     count: int,
-) -> NDArray[np.bool_]:
+) -> Mask:
     """Which of `count` records meet all `required` conditions, and no `excluded` one."""
     passing = np.ones(count, bool)
     for conditions, wanted in ((required, True), (excluded, False)):
@@ -137,13 +121,18 @@ def _join(names: Sequence[str], texts: Sequence[str]) -> str:
 
 
 def joined(pairs: Iterable[tuple[str, str]]) -> str:
+    """`name=text,name=text`, without the empty texts."""
     return ",".join(f"{name}={text.translate(_ESCAPES)}" for name, text in pairs if text)
 
 
-def key_fault(given: InputSettings, key: str) -> Unusable | None:
-    """What is wrong with a record's key, if anything."""
-    if len(key) > limits.KEY_LENGTH:
+def good_keys(given: InputSettings, keys: TextColumn) -> Mask:
+    """Which records have a key that is not too long, nor empty where one is needed."""
+    lengths = np.fromiter(map(len, keys.words), np.int64, len(keys.words))
+    return ((lengths <= limits.KEY_LENGTH) & (lengths >= bool(given.key)))[keys.places]
+
+
+def key_fault(given: InputSettings, key: str) -> Unusable:
+    """Why a key is not good."""
+    if key:
         return Unusable("key_too_long", f"a key may have {limits.KEY_LENGTH} characters")
-    if given.key and not key:
-        return Unusable("no_key", f"the record has no value for {listing(given.key)}")
-    return None
+    return Unusable("no_key", f"the record has no value for {listing(given.key)}")

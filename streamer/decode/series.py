@@ -15,10 +15,11 @@ FEATURES_A_KEY = 512
 """With the pools, so that a key with hundreds of metrics still has each of them watched."""
 SERIES_A_KEY, SERIES = 20_000, 250_000
 """Series whose last values are kept, for one key and for a partition."""
-_ROUNDS, _LEAST_SWEEP = 64, 100_000
-"""A series is forgotten after this many readings for each known series, and at least so many,
-have passed without it."""
-_MOMENT = 0.5
+_ROUNDS = 64
+"""Readings for each known series between two sweeps. A sweep forgets those that have had none."""
+_LEAST_SWEEP = 100_000
+"""The least number of readings between two sweeps, so that a few rare series are not forgotten."""
+_SCRAPE = 0.5
 """Seconds within which readings belong to one scrape."""
 
 
@@ -68,7 +69,7 @@ class Pooling:
             total, weight = total + (value if value > 0 else 0), 1  # a reset adds nothing
         elif not count > 0:
             return one.feature, math.nan
-        elif abs(time - at) < _MOMENT:
+        elif abs(time - at) < _SCRAPE:
             total, weight = total + value, weight + count
         else:
             at, total, weight = time, value, count

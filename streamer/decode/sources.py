@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
 from streamer.decode import limits, routing
 from streamer.decode.choice import has_value, left_out_notices, why_not
@@ -19,7 +18,7 @@ from streamer.decode.columns import Columns, Wanted
 from streamer.decode.features import describe, has_kind, is_ignored, marked, missing_values
 from streamer.decode.formats.metrics import COUNT, KIND, POOL
 from streamer.decode.names import listing
-from streamer.decode.results import Floats, Mask, Notice, TextColumn
+from streamer.decode.results import Floats, Ints, Mask, Notice, TextColumn
 from streamer.decode.series import Pooling
 from streamer.decode.stored import StoredSensors
 from streamer.decode.trend import Kind, Trend
@@ -91,6 +90,16 @@ class LogFields(ValueSource):
         return Values(matrix, self.features or (), {}, nothing, nothing, [])
 
 
+class _Rule(NamedTuple):
+    """What the settings say about a sensor."""
+
+    kind: str | None
+    """None if it is unwanted, and "any" if its values are to tell."""
+    missing: tuple[str, ...]
+    declared: bool
+    """Whether the settings name it."""
+
+
 class Sensors(ValueSource):
     """One reading in each record. The batch has one column, which the pivot spreads out."""
 
@@ -150,19 +159,17 @@ class Sensors(ValueSource):
         self._trends = {
             name: trend
             for name, trend in old.trends.items()
-            if not (trend and trend.kind == "index" and self._rule(name)[2])
+            if not (trend and trend.kind == "index" and self._rule(name).declared)
         }
         self._pooling = Pooling(old.resources, old.until_sweep)
 
-    def _rule_for(self, sensor: str) -> tuple[str | None, tuple[str, ...], bool]:
-        """A sensor's kind: None if it is unwanted, and "any" if its values are to tell. Then its
-        missing values, and whether the settings name it."""
+    def _rule_for(self, sensor: str) -> _Rule:
         settings, listed = self._settings, self._settings.input.features
         if is_ignored(settings, sensor) or (listed and sensor not in listed):
-            return None, (), False
+            return _Rule(None, (), False)
         kind = describe(settings, sensor).kind if has_kind(settings, sensor) else "any"
         declared = bool(listed or table_for(settings.features, sensor))
-        return kind, missing_values(settings, sensor), declared
+        return _Rule(kind, missing_values(settings, sensor), declared)
 
     def _pool(
         self, sensors: TextColumn, numbers: Floats, columns: Columns, rows: RecordFacts
@@ -180,11 +187,11 @@ class Sensors(ValueSource):
         return TextColumn(*factorize(names))
 
     def _follow(
-        self, sensors: TextColumn, numbers: Floats, counter: Mask, open_: Mask, rows: RecordFacts
+        self, sensors: TextColumn, numbers: Floats, counter: Mask, untyped: Mask, rows: RecordFacts
     ) -> dict[str, Kind]:
-        """Mark the `open_` readings that are a counter's. Return the kinds that have changed."""
+        """Mark the `untyped` readings that are a counter's. Return the kinds that have changed."""
         changed: dict[str, Kind] = {}
-        for sensor, own in _rows_by_word(sensors, open_):
+        for sensor, own in _rows_by_word(sensors, untyped):
             kind, _, declared = self._rule(sensor)
             if kind != "any" or self._trends.get(sensor, True) is None:
                 continue
@@ -202,16 +209,14 @@ class Sensors(ValueSource):
         """Say once that a sensor with no number yet is left out."""
         if sensor in self._texts or len(self._texts) >= limits.FIELDS:
             return {}
-        values = [cell for cell in cells if has_value(cell, self._rule(sensor)[1])]
+        values = [cell for cell in cells if has_value(cell, self._rule(sensor).missing)]
         if not values or (why := why_not(sensor, values, ())) not in ("text", "unreadable numbers"):
             return {}
         self._texts.add(sensor)
         return {sensor: why}
 
 
-def follow(
-    trend: Trend, rows: NDArray[np.int64], column: Floats, keys: TextColumn
-) -> list[tuple[int, Kind]]:
+def follow(trend: Trend, rows: Ints, column: Floats, keys: TextColumn) -> list[tuple[int, Kind]]:
     """Give the trend these rows of a column, and blank those in which it is a running index.
 
     Returns each row at which a kind ended, with that kind.
@@ -264,12 +269,11 @@ def is_missing(values: Floats, missing: tuple[str, ...]) -> Mask:
     return np.asarray((values[..., None] == _numbers_among(missing)).any(axis=-1))
 
 
-def _rows_by_word(column: TextColumn, among: Mask) -> Iterator[tuple[str, NDArray[np.int64]]]:
+def _rows_by_word(column: TextColumn, among: Mask) -> Iterator[tuple[str, Ints]]:
     """Each text that some of those rows have, with those rows."""
     rows = np.flatnonzero(among)
     rows = rows[column.places[rows].argsort(kind="stable")]
     places, starts = np.unique(column.places[rows], return_index=True)
-    for place, (start, end) in zip(
-        places.tolist(), pairwise([*starts.tolist(), len(rows)]), strict=True
-    ):
+    bounds = pairwise([*starts.tolist(), len(rows)])
+    for place, (start, end) in zip(places.tolist(), bounds, strict=True):
         yield column.words[place], rows[start:end]

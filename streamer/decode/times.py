@@ -11,20 +11,21 @@ from operator import itemgetter, sub
 from zoneinfo import ZoneInfo
 
 import numpy as np
-from numpy.typing import NDArray
 
-from streamer.decode.results import Unusable
+from streamer.decode.results import Floats, Ints, Mask, Unusable
 from streamer.decode.values import Cell, Record, is_blank, quoted, to_number, to_text
 from streamer.settings.input import InputSettings
 
-Seconds = NDArray[np.float64]
 Cells = Mapping[str, Sequence[Cell]]
 
 UNREADABLE = math.inf
+"""Stands for a time that is there and cannot be read. One that is absent is NaN."""
 EARLIEST, LATEST = -62135596800.0, 253402300799.0  # the years 1 and 9999
 _EPOCH = datetime(1970, 1, 1)
 _UTC_EPOCH = _EPOCH.replace(tzinfo=UTC)
 _MICROSECONDS = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
+_GUESSES, _UNIT_BOUNDS = np.array([*_MICROSECONDS.values()]), np.array([1e11, 1e14, 1e17])
+"""With no unit set, a number's size tells it. At each bound, the next unit's year 1973 begins."""
 _SPREADSHEET_1970 = 25569
 """The serial day of 1 January 1970."""
 
@@ -34,7 +35,7 @@ _QUARTER = 900
 _DISORDER = 600
 """Seconds. In the repeated hour, a longer step back means that the clocks have gone back."""
 _MOST_SERIES = 20_000
-"""Series that are followed through a repeated hour. Past it, the stalest is forgotten."""
+"""Series that are followed through a repeated hour. Past it, the least recent is forgotten."""
 
 _PLAIN_DATES = [
     *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y"),
@@ -88,7 +89,7 @@ class TimeReader:
         self.latest = dict(latest or {})
         """For each series seen near a repeated hour: its latest time, and the step up to it."""
 
-    def seconds(self, cells: Cells) -> Seconds:
+    def seconds(self, cells: Cells) -> Floats:
         """NaN where a record has no time, and UNREADABLE where its time cannot be read."""
         seconds, local = _read(time_cells(self._given, cells), self._given.time_format)
         if self._zone is None or not local.any():
@@ -104,7 +105,7 @@ class TimeReader:
             seconds[row] = self._follow(self._series(cells, row), float(seconds[row]), shift)
         return _within_range(seconds)
 
-    def or_stamps(self, cells: Cells, stamps: NDArray[np.int64]) -> Seconds:
+    def or_stamps(self, cells: Cells, stamps: Ints) -> Floats:
         """`seconds`, with the Kafka timestamp for a record that has no time of its own."""
         seconds = np.where((stamps < 0) | (stamps > LATEST * 1e3), np.nan, stamps / 1e3)
         own = self.seconds(cells) if self._given.time_fields else seconds
@@ -148,14 +149,13 @@ def _joined(day: Cell, clock: Cell) -> str | None:
     return " ".join("?" if is_blank(cell) else str(cell).strip() for cell in (day, clock))
 
 
-def is_readable(given: InputSettings, record: Record) -> bool:
-    """Whether the record's time can be read. One without a time passes."""
-    if not (cells := {name: [record.get(name)] for name in given.time_fields}):
-        return True
-    return bool(to_seconds(time_cells(given, cells), given.time_format)[0] != UNREADABLE)
+def cells_of(given: InputSettings, records: Sequence[Record]) -> Sequence[Cell]:
+    """`time_cells` of whole records; none without `input.time`."""
+    cells = {name: [record.get(name) for record in records] for name in given.time_fields}
+    return time_cells(given, cells) if cells else []
 
 
-def to_seconds(cells: Sequence[Cell], time_format: str | None) -> Seconds:
+def to_seconds(cells: Sequence[Cell], time_format: str | None) -> Floats:
     """NaN where a cell is blank, and UNREADABLE where it is no time. No offset means UTC.
 
     >>> cells = [1700000000, "1700000000500", "14 Nov 2023 22:13:21", None, "soon"]
@@ -170,7 +170,7 @@ def patterns_that_fit(cells: Sequence[Cell]) -> list[str]:
     return [p for p in _PATTERNS if all(_one(cell, p)[0] != UNREADABLE for cell in cells)]
 
 
-def _offsets(zone: ZoneInfo, clocks: Seconds) -> tuple[Seconds, Seconds]:
+def _offsets(zone: ZoneInfo, clocks: Floats) -> tuple[Floats, Floats]:
     """For local clock readings: the offset from UTC, and how much later the reading comes again.
 
     A reading in the hour that is skipped in spring takes the offset from before the change.
@@ -178,7 +178,7 @@ def _offsets(zone: ZoneInfo, clocks: Seconds) -> tuple[Seconds, Seconds]:
     quarters, index = np.unique(clocks.clip(max=LATEST) // _QUARTER, return_inverse=True)
     moments = [_EPOCH + timedelta(seconds=quarter * _QUARTER) for quarter in quarters.tolist()]
 
-    def offsets(fold: int) -> Seconds:
+    def offsets(fold: int) -> Floats:
         found = (zone.utcoffset(moment.replace(fold=fold)) or timedelta() for moment in moments)
         return np.fromiter(map(timedelta.total_seconds, found), np.float64)[index]
 
@@ -186,12 +186,12 @@ def _offsets(zone: ZoneInfo, clocks: Seconds) -> tuple[Seconds, Seconds]:
     return first, np.maximum(first - offsets(1), 0)
 
 
-def _within_range(seconds: Seconds) -> Seconds:
+def _within_range(seconds: Floats) -> Floats:
     seconds[(seconds < EARLIEST) | (seconds > LATEST)] = UNREADABLE
     return seconds
 
 
-def _read(cells: Sequence[Cell], time_format: str | None) -> tuple[Seconds, NDArray[np.bool_]]:
+def _read(cells: Sequence[Cell], time_format: str | None) -> tuple[Floats, Mask]:
     """Each cell's seconds, and whether they are a local clock's and not counted in UTC."""
     if alike := _all_alike(cells, time_format):
         return _within_range(alike[0]), np.full(len(cells), alike[1])
@@ -199,7 +199,7 @@ def _read(cells: Sequence[Cell], time_format: str | None) -> tuple[Seconds, NDAr
     return _within_range(pairs[:, 0].copy()), pairs[:, 1] > 0
 
 
-def _all_alike(cells: Sequence[Cell], time_format: str | None) -> tuple[Seconds, bool] | None:
+def _all_alike(cells: Sequence[Cell], time_format: str | None) -> tuple[Floats, bool] | None:
     """Convert a column that is all ISO text or all numbers, with no Python call for each cell."""
     if time_format is None:
         with suppress(TypeError, ValueError, IndexError):
@@ -215,13 +215,12 @@ def _all_alike(cells: Sequence[Cell], time_format: str | None) -> tuple[Seconds,
     return None
 
 
-def _from_numbers(numbers: NDArray[np.float64], unit: str | None) -> Seconds:
+def _from_numbers(numbers: Floats, unit: str | None) -> Floats:
     """Whole microseconds, so that one instant is one float in whichever unit it was written."""
     with np.errstate(over="ignore"):
         if unit == "spreadsheet":  # days, precise to a millisecond at best
             return np.rint((numbers - _SPREADSHEET_1970) * 86400e3) / 1e3
-        size = np.abs(numbers)
-        guess = np.select([size < 1e11, size < 1e14, size < 1e17], [1e6, 1e3, 1.0], 1e-3)
+        guess = _GUESSES[_UNIT_BOUNDS.searchsorted(np.abs(numbers), side="right")]
         return np.rint(numbers * (_MICROSECONDS[unit] if unit else guess)) / 1e6
 
 

@@ -10,22 +10,24 @@ Kind = Literal["number", "counter", "index"]
 _PROOF = 48
 """Steps that prove a kind, and the bound of each score. A clear morning has fewer quarter hours."""
 _FIRST_PROOF, _FIRST_PROOF_A_KEY = 12, 3
-"""Steps in the first records, in all and for each key, that do so if they have no exception."""
+"""Steps among the first records, in all and for each key, that prove it if none is against it."""
 _EXCEPTION = 4
 """Steps for a kind that one step against it cancels. Meters have glitches, and indexes gaps."""
 _RESET = 0.25
 """A fall below this share of the highest value starts a counter again."""
 _FOLLOWED_KEYS = 16
-"""A few keys tell as much as thousands."""
-_LONGEST_TRIAL, _OTHER_KEY = 32_768, 1 / 32
-"""Readings after which a field that has shown nothing, such as a constant, is a gauge; and what
-one counts if its key is not followed. Both bound the cost."""
+"""Keys whose steps are looked at. A few tell as much as thousands."""
+_MOST_READINGS = 32_768
+"""Readings after which an undecided field, such as a constant, is a gauge. It bounds the cost."""
+_OTHER_KEY = 1 / 32
+"""What a reading counts towards that if its key is not followed."""
 
 
 @dataclass(slots=True)
 class Trend:
     """A field is a counter while it only rises, rests or starts again. One that falls part of the
     way and goes on from there is a gauge for good, so that a later leak is not taken for a counter.
+    It is stored as it is.
 
     >>> trend = Trend()
     >>> trend.follow(("a", i * i / 7) for i in range(100)), trend.kind
@@ -81,7 +83,7 @@ class Trend:
                 ended.append((place, kind))
             elif kind == "number":
                 self.readings += 1 if key in self.keys else _OTHER_KEY
-                self.settled |= self.readings >= _LONGEST_TRIAL
+                self.settled |= self.readings >= _MOST_READINGS
         return ended
 
     def _step(self, key: str, value: float) -> None:

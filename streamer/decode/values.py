@@ -10,9 +10,8 @@ from itertools import count
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
-from streamer.decode.results import TextColumn
+from streamer.decode.results import Floats, Ints, TextColumn
 
 Cell = Any
 """A field's value: a number, text, boolean or None, or one of Avro's logical types."""
@@ -53,7 +52,7 @@ def to_number(cell: Cell) -> float:
         return _BOOLEANS.get(cell.strip().lower(), math.nan)
 
 
-def to_numbers(cells: Sequence[Cell]) -> NDArray[np.float64]:
+def to_numbers(cells: Sequence[Cell]) -> Floats:
     """`to_number` of each cell."""
     try:
         return np.fromiter(cells, np.float64, len(cells))  # None is NaN
@@ -116,7 +115,7 @@ def quoted(cell: Cell, limit: int = 60) -> str:
     return repr(text[:limit]) + ("..." if len(text) > limit else "")
 
 
-def factorize(cells: Sequence[_T]) -> tuple[list[_T], NDArray[np.int64]]:
+def factorize(cells: Sequence[_T]) -> tuple[list[_T], Ints]:
     """The distinct cells in order of appearance, and each cell's place among them."""
     places: dict[_T, int] = defaultdict(count().__next__)
     index = np.fromiter(map(places.__getitem__, cells), np.int64, len(cells))

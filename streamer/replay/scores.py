@@ -76,7 +76,7 @@ class ScoreWriter:
         self._waiting.append(scored)
 
     def write_up_to(self, stop: int) -> None:
-        """Write the rows before `stop`. One with several scores gets that of the strangest."""
+        """Write the rows before `stop`. One with several scores gets the highest."""
         if stop <= self._next_row:
             return
         waiting = np.concatenate(self._waiting)

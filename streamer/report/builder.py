@@ -1,6 +1,7 @@
 """The page: what it shows, thinned to a size that a browser opens fast, in one file."""
 
 import base64
+import math
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -18,7 +19,6 @@ from streamer.events import Event, FileSource, Kind
 from streamer.logs import printable
 from streamer.report.incidents import IncidentLog, ListedIncident, Step, row_of
 from streamer.report.recording import REASONS, Recording
-from streamer.report.thresholds import Thresholds
 from streamer.report.trace import Trace, most_points
 from streamer.settings import Settings
 from streamer.settings.detection import DetectionSettings
@@ -32,6 +32,8 @@ MOST_STREAMS = 50
 """Streams that get a timeline of their own."""
 PLOTTED_FEATURES = 3
 """As many panels as fit beside the list of incidents."""
+THRESHOLDS = (1.0, 1.1, 1.25, 1.5, 2.0, 3.0, 5.0, 10.0)
+"""Values of `incidents.min_score` for which the page counts the novelties."""
 _MARGIN = 100
 """The least number of a stream's records shown before an incident."""
 _COMPRESSION = 3
@@ -47,14 +49,16 @@ class Report:
         self._settings, self._incidents = settings, incidents
         self._unit = wording.units_of(settings)
         self._recording = Recording(spool)
-        self._thresholds = Thresholds()
+        self._novelties = dict.fromkeys(THRESHOLDS, 0)
         self._records = 0
         self._labelled = False
         self._plottable: set[str] = set()
 
     def add(self, step: Step) -> None:
         self._recording.add(step)
-        self._thresholds.add(step.output)
+        for before, after in step.output.peaks:  # the setting only filters, so the peaks decide
+            for threshold in THRESHOLDS:
+                self._novelties[threshold] += before <= threshold < after < math.inf
         self._records += len(step.batch)
         self._labelled = self._labelled or step.labels is not None
         self._plottable.update(one.name for one in step.batch.features if one.kind != "category")
@@ -97,9 +101,7 @@ class Report:
             "labelled": self._labelled,
             "reasons": [wording.WITHHELD[reason] for reason in REASONS],
             "threshold": threshold,
-            "thresholds": sorted(
-                (self._thresholds.counts | {threshold: log.counts["novelty"]}).items()
-            ),
+            "thresholds": sorted((self._novelties | {threshold: log.counts["novelty"]}).items()),
             "settings": _listed(self._settings),
             "names": list(map(printable, numbers)),
             "everything": "All keys" if None in streams else f"All {len(streams):,} streams",

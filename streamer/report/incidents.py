@@ -1,4 +1,4 @@
-"""Events gathered back into incidents, and labelled stretches held against them.
+"""Events gathered back into incidents, and labelled stretches compared with them.
 
 A stream here is one key's records, even if they share a model with others. All are counted,
 and the highest incidents and longest stretches are kept for the page.
@@ -61,7 +61,7 @@ class Step:
 
     @cached_property
     def places(self) -> list[int]:
-        """For each event, the index of its record: the strangest, if its row has several."""
+        """For each event, the index of its record: the highest-scoring, if its row has several."""
         if not self.output.events:
             return []
         order = np.argsort(self.batch.offsets, kind="stable")
@@ -128,9 +128,7 @@ class IncidentLog:
         """Novelties with a labelled record."""
         self.open: dict[str, ListedIncident] = {}
         self.stretches = Stretches()
-        self._highest: defaultdict[Kind, list[tuple[float, int, ListedIncident]]] = defaultdict(
-            list
-        )
+        self._highest: dict[Kind, list[tuple[float, int, ListedIncident]]] = defaultdict(list)
 
     def add(self, step: Step) -> None:
         active = list(self.open.values())
@@ -200,7 +198,7 @@ class IncidentLog:
 
 
 def _explains_better(event: Event, score: float, incident: ListedIncident) -> bool:
-    """A novelty is shown as of its strangest record, and the other kinds as of their latest values.
+    """A novelty is shown as of its highest score, and the other kinds as of their latest values.
 
     The values of a drift that has recovered are normal again, and those that an event only repeats
     belong to an earlier row.

@@ -19,7 +19,7 @@ _READINGS = ("observed", "expected", "low", "high")
 class Trace:
     """The records `start` to `stop` of one stream, or of all, in bins of as many records each.
 
-    A bin shows its strangest record, with its readings of `features`, and its highest strength.
+    A bin shows its highest score, that record's readings of `features`, and its highest strength.
     """
 
     def __init__(

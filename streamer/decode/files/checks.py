@@ -87,7 +87,8 @@ def check_times(settings: Settings, records: Sequence[Record]) -> None:
     cells, time_format = _time_cells(settings, records), settings.input.time_format
     if bad := _misfits(cells, time_format):
         raise StreamerError(f"the time {quoted(bad[0])} {_advice(cells, time_format)}")
-    if cells and time_format is None and _could_be_days(cells):
+    first, last = _SPREADSHEET_DAYS
+    if cells and time_format is None and all(first <= to_number(cell) < last for cell in cells):
         raise StreamerError(
             f"the time {quoted(cells[0])} could be seconds or a spreadsheet's days: "
             'set input.time_format to "s" or "spreadsheet"'
@@ -95,9 +96,7 @@ def check_times(settings: Settings, records: Sequence[Record]) -> None:
 
 
 def _time_cells(settings: Settings, records: Sequence[Record]) -> list[Cell]:
-    names = settings.input.time_fields
-    cells = {name: [record.get(name) for record in records] for name in names}
-    return [c for c in times.time_cells(settings.input, cells) if not is_blank(c)] if cells else []
+    return [cell for cell in times.cells_of(settings.input, records) if not is_blank(cell)]
 
 
 def _misfits(cells: Sequence[Cell], time_format: str | None) -> list[Cell]:
@@ -117,8 +116,3 @@ def _advice(cells: Sequence[Cell], time_format: str | None) -> str:
     problem = f"does not fit {time_format!r}" if time_format else "is neither ISO 8601 nor epoch"
     options = " or ".join(f"--set input.time_format='{pattern}'" for pattern in _patterns(cells))
     return f"{problem}: {f'use {options}' if options else 'set input.time_format to its pattern'}"
-
-
-def _could_be_days(cells: Sequence[Cell]) -> bool:
-    first, last = _SPREADSHEET_DAYS
-    return all(first <= to_number(cell) < last for cell in cells)

@@ -112,9 +112,8 @@ def _by_time(rows: list[Any], given: InputSettings) -> list[Any]:
             )
     if not (given.time and all(isinstance(row, dict) for row in rows)):
         return rows
-    records = [flatten(row.items()) for row in rows]
-    cells = {name: [record.get(name) for record in records] for name in given.time_fields}
-    seconds = times.to_seconds(times.time_cells(given, cells), given.time_format)
+    cells = times.cells_of(given, [flatten(row.items()) for row in rows])
+    seconds = times.to_seconds(cells, given.time_format)
     if given.timezone != "UTC" and (np.diff(seconds[np.isfinite(seconds)]) >= -3600).all():
         return rows  # only their order tells the two halves of a repeated hour apart
     return [rows[at] for at in seconds.argsort(kind="stable")]

@@ -157,16 +157,16 @@ def _header_row(rows: Rows, width: int, known: set[str]) -> int | None:
     wide = {at: cells for at, (_, cells) in enumerate(rows[:_ROWS]) if len(cells) >= width - 1}
     numeric = {at for at, cells in wide.items() if any(map(is_number, cells))}
 
-    def merit(at: int) -> tuple[int, int]:
+    def rank(at: int) -> tuple[int, int]:
         names = {cell.strip().casefold() for cell in wide[at]} - {""}
         return len(names & known), len(names)
 
     if not numeric:
-        return max(list(wide)[:2], key=merit)
+        return max(list(wide)[:2], key=rank)
     # One row with a number may be a title, such as "Interval,60". Two are the data.
     data = min(numeric & {at - 1 for at in numeric} or numeric)
     above = [at for at in wide if at < data and at not in numeric]
-    best = max(above, key=merit, default=None)
+    best = max(above, key=rank, default=None)
     if best is None and data + 1 in wide and _are_names(wide[data], wide[data + 1]):
         return data
     return best

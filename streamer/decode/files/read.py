@@ -1,12 +1,13 @@
-"""Reading files a chunk at a time, so that memory does not grow with them."""
+"""Reading files: a chunk at a time for a replay, whole as priors, or as messages to produce."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from streamer.decode import routing
+from streamer.decode.batches import join_batches
 from streamer.decode.decoder import Decoder
 from streamer.decode.files import checks
 from streamer.decode.files.lines import take
@@ -16,7 +17,7 @@ from streamer.decode.producers import misreading
 from streamer.decode.results import Decoded, Notice, Rejected, Unusable
 from streamer.decode.values import quoted
 from streamer.errors import StreamerError
-from streamer.records import Feature, Messages
+from streamer.records import Batch, Feature, Messages, Priors
 from streamer.settings import Settings
 
 _CHUNK_ROWS, _CHUNK_BYTES = 16_384, 4 * 2**20
@@ -56,7 +57,7 @@ def read_files(
     learned = (*given.key, *(given.features if features is None else (f.name for f in features)))
     if label in learned:
         raise StreamerError(f"the label {quoted(label)} cannot also be a key or a feature")
-    for path in paths[1:]:  # a slip in the last name should not wait for all the others' rows
+    for path in paths[1:]:  # a typo in the last name should not wait for all the others' rows
         if path != STDIN and not path.exists():
             raise StreamerError(f"{path}: No such file or directory")
     reading = None
@@ -174,3 +175,51 @@ def file_messages(path: Path | str, settings: Settings) -> Iterator[tuple[bytes 
                 if given.key and not isinstance(first, Unusable):
                     key = routing.key_of(given.fleet, first) or routing.key_of(given.key, first)
                 yield key.encode() or None, reader.to_message(row, first)
+
+
+def _unstaged(_: Settings, records: list[Decoded]) -> list[Batch]:
+    return [one.batch for one in records if one.batch]
+
+
+def load_priors(
+    settings: Settings,
+    label: str | None = None,
+    vectors: Callable[[Settings, list[Decoded]], list[Batch]] = _unstaged,
+) -> tuple[tuple[Feature, ...] | None, Priors]:
+    """The features of `detector.history` and `detector.faults`, and both files' vectors.
+
+    With neither file the features are None. `label` names a field that must not be a feature,
+    and `vectors` turns all the records of a file into vectors.
+    """
+    features, batches = None, list[Batch | None]()
+    for path in (settings.detector.history, settings.detector.faults):
+        if path is None:
+            batches.append(None)
+            continue
+        with open_source(path, settings, label) as source:
+            records = checks.first_records(source)
+            own = _within(settings, checks.field_names(records))
+            own, _ = checks.with_time_format(own, records)
+            checks.check_times(own, records)
+            chunks = list(FileDecoder(own, label, features, source).chunks(source, last=True))
+        features = chunks[-1].features
+        batches.append(_joined(vectors(own, [chunk.decoded for chunk in chunks])))
+    return features, Priors(*batches)
+
+
+def _joined(batches: list[Batch]) -> Batch:
+    """A feature has been from the start what it is at the end of the file."""
+    last = {feature.name: feature for batch in batches for feature in batch.features}
+    return join_batches(
+        [replace(b, features=tuple(last[f.name] for f in b.features)) for b in batches]
+    )
+
+
+def _within(settings: Settings, fields: Collection[str]) -> Settings:
+    """These files may lack the key, and then serve every stream, and the filter's fields too."""
+    given = settings.input
+    changes = {
+        "key": given.key if any(name in fields for name in given.key) else (),
+        "filter": {name: values for name, values in given.filter.items() if name in fields},
+    }
+    return settings.model_copy(update={"input": given.model_copy(update=changes)})

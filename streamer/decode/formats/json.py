@@ -6,6 +6,7 @@ as Python producers write it. What it has read teaches `json_typed` to read the 
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from streamer.decode import limits
@@ -13,8 +14,7 @@ from streamer.decode.columns import Columns, Wanted, join
 from streamer.decode.formats import documents
 from streamer.decode.formats.base import Format
 from streamer.decode.formats.influx import is_line_protocol
-from streamer.decode.formats.json_shape import Shape
-from streamer.decode.formats.json_typed import TypedReader
+from streamer.decode.formats.json_typed import Shape, TypedReader
 from streamer.decode.results import Unusable
 from streamer.decode.values import Record
 from streamer.settings.input import InputSettings
@@ -81,8 +81,10 @@ class JsonFormat(Format):
 
     def _typed_reader(self, wanted: Wanted) -> TypedReader | None:
         if self._typed_for != (self._shape.version, wanted):
-            self._typed_for = self._shape.version, wanted
-            self._typed = TypedReader.build(self._shape, self._given, wanted)
+            self._typed_for, self._typed = (self._shape.version, wanted), None
+            if self._shape.tree:
+                with suppress(ValueError):
+                    self._typed = TypedReader(self._shape, self._given, wanted)
         return self._typed
 
 

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from itertools import chain, starmap
 from operator import attrgetter, itemgetter
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeAlias
 
 import msgspec
 import numpy as np
@@ -18,13 +18,66 @@ from msgspec.structs import astuple
 
 from streamer.decode import limits
 from streamer.decode.columns import Columns, Wanted
-from streamer.decode.formats.json_shape import Shape, Tree, is_array
+from streamer.decode.formats.documents import Nesting
 from streamer.settings.input import InputSettings
 
+Tree: TypeAlias = "dict[str | int, Tree | None]"
+"""An object's fields by name or an array's by index. None stands for a plain value."""
+
+_SPARE_FIELDS = 512
+"""Fields that a layout may have beyond its widest record: each slows every message down."""
 _VALUE = float | bool | str | None
 _EXACT_VALUE = int | _VALUE  # a key may be a whole number beyond a float's precision
 _REFUSED = (msgspec.DecodeError, TypeError, ValueError)
 _STRICT: dict[str, Any] = {"forbid_unknown_fields": True, "frozen": True, "gc": False}
+
+
+class Shape:
+    """The layout that a topic's JSON has had so far: the union of its records' fields."""
+
+    def __init__(self, given: InputSettings) -> None:
+        self._wrapper = given.records
+        self._room = _SPARE_FIELDS
+        self._size = 0
+        self.tree: Tree = {}
+        self.envelope = Nesting(None, many=False)
+        self.version = 0
+        """Changes whenever `tree` or `envelope` does."""
+
+    def learn(self, envelope: Nesting, item: dict[str, Any] | list[Any], fields: int) -> None:
+        """Make room for `item`, a usable record of so many fields."""
+        if isinstance(item, list):
+            if any(isinstance(value, dict | list) for value in item):
+                return  # on its own, this would be a message of many records
+        elif self._wrapper in item:
+            return  # and this could be a wrapped one
+        if not item:
+            return
+        if self.tree and _is_array(self.tree) != isinstance(item, list):
+            self.tree, self._size = {}, 0
+        if envelope != self.envelope:
+            self.envelope = envelope
+            self.version += 1
+        self._room = max(self._room, min(limits.FIELDS, fields + _SPARE_FIELDS))
+        self._merge(self.tree, item)
+
+    def _merge(self, tree: Tree, item: dict[str, Any] | list[Any]) -> None:
+        if tree and _is_array(tree) != isinstance(item, list):
+            return
+        for part, value in enumerate(item) if isinstance(item, list) else item.items():
+            nested = isinstance(value, dict | list) and len(value) > 0
+            if part not in tree or (nested and tree[part] is None):
+                if self._size >= self._room:
+                    return
+                tree[part] = {} if nested else None
+                self._size += 1
+                self.version += 1
+            if nested and (branch := tree[part]) is not None:
+                self._merge(branch, value)
+
+
+def _is_array(tree: Tree) -> bool:
+    return 0 in tree
 
 
 class _Node:
@@ -60,9 +113,9 @@ class _Node:
             kind = _EXACT_VALUE if name in wanted.cells else _VALUE
             fields.append((attribute, kind) if complete else (attribute, kind, math.nan))
 
-        rename = None if is_array(tree) else {f"f{i}": str(part) for i, part in enumerate(tree)}
+        rename = None if _is_array(tree) else {f"f{i}": str(part) for i, part in enumerate(tree)}
         self.type: Any = msgspec.defstruct(
-            "Record", fields, rename=rename, array_like=is_array(tree), **_STRICT
+            "Record", fields, rename=rename, array_like=_is_array(tree), **_STRICT
         )
         # Packing a whole struct beats picking from it. "?" takes any object; 7x pads it to 8 bytes.
         self._numbers.sort(key=itemgetter(1))
@@ -100,7 +153,8 @@ class TypedReader:
     """Reads the messages that fit one shape."""
 
     def __init__(self, shape: Shape, given: InputSettings, wanted: Wanted) -> None:
-        array = is_array(shape.tree)
+        """Raises ValueError if the shape has a name that a typed decoder cannot take."""
+        array = _is_array(shape.tree)
         names = (array and given.column_names) or [str(part) for part in shape.tree]
         self._root = _Node(shape.tree, names, wanted, set(), complete=array)
         self._wanted = wanted
@@ -113,13 +167,6 @@ class TypedReader:
             rename = {"inner": self._wrapper}
             kind = msgspec.defstruct("Wrapper", [("inner", kind)], rename=rename, **_STRICT)
         self._decode = msgspec.json.Decoder(kind).decode
-
-    @classmethod
-    def build(cls, shape: Shape, given: InputSettings, wanted: Wanted) -> "TypedReader | None":
-        """None if there is no shape yet, or it has a name that a typed decoder cannot take."""
-        with suppress(ValueError):
-            return cls(shape, given, wanted) if shape.tree else None
-        return None
 
     def read(self, values: Sequence[Any], start: int) -> tuple[Columns, list[int]]:
         """The columns of the messages that fit, counted from `start`, and which ones do not."""
@@ -141,7 +188,7 @@ class TypedReader:
         return columns, [start + index for index in misfits]
 
     def _objects(self, values: Sequence[Any]) -> tuple[list[Any], list[int]]:
-        with suppress(*_REFUSED):
+        with suppress(*_REFUSED):  # as a rule all fit, and then no Python runs for each
             if max(map(len, values)) <= limits.MESSAGE_BYTES:
                 return list(map(self._decode, values)), []
         objects, misfits = [], []

@@ -18,6 +18,7 @@ from streamer.records import ForwardedKey
 from streamer.settings.input import InputSettings, RegistrySettings
 
 HEADER = 5
+"""Bytes of the framing."""
 _TIMEOUT = 5
 """Seconds for one request. The poll loop waits that long, so it is far below a session's end."""
 _NOT_FOUND = (40401, 40402, 40403)

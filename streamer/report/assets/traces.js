@@ -1,4 +1,4 @@
-// The page's data, and its traces. A trace is a stream as points, each the strangest of its records.
+// The page's data, and its traces. A trace is a stream as points, each its records' highest score.
 // A place on a trace's axis is a time in milliseconds or, where the trace has no times, a row.
 
 const byId = (id) => document.getElementById(id);
@@ -30,7 +30,7 @@ function pick(trace, indexes) {
   return { ...trace, row: some(trace.row), time: some(trace.time), peak: some(trace.peak), strength: some(trace.strength), withheld: some(trace.withheld), streams: some(trace.streams), features };
 }
 
-// The strangest point in each of `bins` parts of a range, and a neighbour on each side so that lines reach the edges.
+// The highest point in each of `bins` parts of a range, and a neighbour on each side so that lines reach the edges.
 // It gets the part's highest strength, and a reason for which a score there opened nothing.
 function thin(trace, [from, to], bins) {
   const along = places(trace), highest = new Map(), { peak } = trace;
