@@ -3,7 +3,7 @@ BIN := .venv/bin
 # uv fetches and compiles in parallel, which makes a first `make demo` much quicker than with pip.
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable
 
-.PHONY: install install-dev install-bench demo test lint kafka
+.PHONY: install install-dev install-bench demo compile test lint kafka
 
 install: .venv/installed
 
@@ -14,9 +14,15 @@ install-bench: install-dev .venv/installed-bench
 demo: install
 	$(BIN)/streamer demo
 
+# Fills Numba's cache, or each of the tests' workers would compile the same code.
+compile: install-dev
+	$(BIN)/python -m tests.support.warm
+
 # More workers than cores, since the tests of the daemon mostly wait for timeouts and rebalances.
 # In the order of the files, which begins the longest of those early.
-test: install-bench
+# One thread each for BLAS and OpenMP, whose idle threads would spin on the others' cores.
+test: install-bench compile
+	OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 \
 	$(BIN)/python -m pytest --numprocesses 5 --dist loadfile --no-loadscope-reorder --durations 10
 
 lint: install-dev

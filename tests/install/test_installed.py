@@ -52,10 +52,19 @@ def programs(tmp_path_factory):
     return folder / "venv" / "bin"
 
 
+def reinstall(programs, source, folder):
+    """Numba's cache outlives the last installation. It is used only for files that are the same."""
+    cache = {file: file.read_bytes() for file in programs.parent.glob("**/streamer/**/*.nb[ci]")}
+    install = [find_uv_bin(), "pip", "install", "--python", programs / "python"]
+    call(*install, "--reinstall-package", "fend-streamer", source, folder=folder)
+    for file, content in cache.items():
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(content)
+
+
 @pytest.mark.parametrize("source", [wheel, git_url])
 def test_run_replay_and_presets_work_with_no_checkout_or_extra(source, programs, broker, tmp_path):
-    install = [find_uv_bin(), "pip", "install", "--python", programs / "python"]
-    call(*install, "--reinstall-package", "fend-streamer", source(tmp_path), folder=tmp_path)
+    reinstall(programs, source(tmp_path), tmp_path)
     streamer, file = programs / "streamer", write_csv(tmp_path / "pump.csv", pump_rows())
 
     replayed = call(streamer, "replay", file, *SETTINGS, "--report", "out.html", folder=tmp_path)

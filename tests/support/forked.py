@@ -1,6 +1,6 @@
-"""Daemon processes that start at once, forked from one that has made their imports.
+"""Daemon processes that start at once, forked from one that has imported and compiled their code.
 
-The imports take seconds, and a test of crashes starts many daemons.
+That takes seconds, and a test of crashes starts many daemons.
 """
 
 import multiprocessing
@@ -10,7 +10,7 @@ import subprocess
 from tests.support.hosts import enter
 
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(["streamer.daemon", "tests.support.faults"])
+_context.set_forkserver_preload(["streamer.daemon", "tests.support.faults", "tests.support.warm"])
 
 
 class Forked:
