@@ -6,12 +6,13 @@ import time
 import numpy as np
 import structlog
 
-from streamer.daemon.shared import Label, Shared
+from streamer.daemon.watch import TopicWatch
 from streamer.decode import Decoded
 from streamer.engine import Output
-from streamer.export import Statuses
+from streamer.export import Label, Metrics, Statuses
 from streamer.pipeline import Result
 from streamer.records import Batch, Messages
+from streamer.settings import Settings
 
 log = structlog.get_logger()
 
@@ -29,11 +30,11 @@ _REMEDIES = {
 
 
 class Advice:
-    def __init__(self, shared: Shared) -> None:
-        self._shared = shared
+    def __init__(self, settings: Settings, watch: TopicWatch, metrics: Metrics) -> None:
+        self._settings, self._watch, self._metrics = settings, watch, metrics
         self._said_at: dict[str, float] = {}
         self._tallies: dict[Label, collections.Counter[str]] = {}
-        self._homes: dict[str, tuple[Label, bytes | None]] = {}
+        self._first_seen: dict[str, tuple[Label, bytes | None]] = {}
         self._split: set[str] = set()
         self._sampled: set[Label] = set()
         self._sees_several = True
@@ -52,15 +53,12 @@ class Advice:
                 reason=rejected.reason,
                 detail=rejected.detail,
             )
-        by_choice = self._shared.settings.detector.peers == "always"
+        by_choice = self._settings.detector.peers == "always"
         if any(output.shared for output in outputs) and not by_choice:
-            self._warn(
-                "more keys than keys.limit: the others share one model",
-                partition=partition,
-                limit=self._shared.settings.keys.limit,
-            )
+            message = "more keys than keys.limit: the others share one model"
+            self._warn(message, partition=partition, limit=self._settings.keys.limit)
         self._tally(partition, decoded, outputs)
-        settings, several = self._shared.settings, self._shared.watch.view.partitions > 1
+        settings, several = self._settings, self._watch.view.partitions > 1
         keyed = settings.input.key and several and not settings.kafka.rekey
         if keyed and messages and decoded.batch and partition not in self._sampled:
             self._sampled.add(partition)
@@ -70,13 +68,13 @@ class Advice:
         """Call now and then. Between two calls, one batch of each partition is sampled."""
         self._sampled.clear()
         self._sees_several = len(statuses) > 1
-        self._shared.metrics.split_keys(len(self._split))
+        self._metrics.split_keys.set(len(self._split))
         if self._split:
             self._warn(
                 "the input is not partitioned by --key, so a key's records are split among "
                 "several models: have the producer send that field as the message key, or "
                 "set kafka.rekey=true",
-                key=self._shared.settings.input.key,
+                key=self._settings.input.key,
                 example=min(self._split),
             )
 
@@ -89,7 +87,7 @@ class Advice:
         # A filter is meant to drop most of a mixed topic, but not all of it.
         wanted = tally.total() - tally["filtered"]
         judged = wanted or tally["filtered"]
-        if judged < _WARMUPS_PER_TALLY * self._shared.settings.detector.warmup:
+        if judged < _WARMUPS_PER_TALLY * self._settings.detector.warmup:
             return
         if tally["scored"] < judged / 2:
             cause = (
@@ -108,11 +106,11 @@ class Advice:
         for index, place in zip(batch.key_index[rows].tolist(), places.tolist(), strict=True):
             key, message_key = batch.keys[index], messages.keys[place]
             message_key = message_key and message_key[:256]
-            if key not in self._homes and len(self._homes) >= _REMEMBERED_KEYS:
+            if key not in self._first_seen and len(self._first_seen) >= _REMEMBERED_KEYS:
                 continue
-            home, usual_key = self._homes.setdefault(key, (partition, message_key))
-            strays = message_key is None or message_key != usual_key
-            if home != partition or (strays and not self._sees_several):
+            first_partition, usual_key = self._first_seen.setdefault(key, (partition, message_key))
+            key_varies = message_key is None or message_key != usual_key
+            if first_partition != partition or (key_varies and not self._sees_several):
                 self._split.add(key)
 
     def _warn(self, message: str, kind: str = "", /, **fields: object) -> None:

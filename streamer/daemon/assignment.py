@@ -9,22 +9,16 @@ from typing import NamedTuple, Self
 
 import structlog
 
-from streamer.daemon.advice import Advice
 from streamer.daemon.commit import Lease
 from streamer.daemon.partition import STALLED_AFTER, Partition
 from streamer.daemon.rekey import Rekeyer
 from streamer.daemon.restore import Readers, Restored, restore
-from streamer.daemon.shared import Label, Shared
+from streamer.daemon.shared import Shared
 from streamer.errors import StreamerError
-from streamer.kafka.client import (
-    Displaced,
-    Generation,
-    Interrupted,
-    Member,
-    OutOfRange,
-    Place,
-    heartbeat_interval,
-)
+from streamer.export import Label
+from streamer.kafka import client
+from streamer.kafka.client import Displaced, Generation, Interrupted, Member, OutOfRange, Place
+from streamer.process.threads import in_thread
 
 log = structlog.get_logger()
 
@@ -36,7 +30,7 @@ _LEAST_BATCH_BYTES = 1 << 20
 _HELD_BYTES = 64 << 20
 """Of messages and output in all partitions, past which nothing is fetched."""
 _RESTORES_AT_ONCE = 4
-_TWIN_AFTER, _TWIN_WITHIN = 3, 120.0
+_DUPLICATE_AFTER, _DUPLICATE_WITHIN = 3, 120.0
 """Losses of the instance id, and in how many seconds, that show another replica to have it. One
 shows nothing: a join that a network cut has held up can arrive after this replica's next one."""
 
@@ -54,7 +48,7 @@ class _Failing(NamedTuple):
 class Assignment:
     """An assigned partition is waiting for its restore, or in it, or running."""
 
-    def __init__(self, shared: Shared, advice: Advice, rekeyer: Rekeyer) -> None:
+    def __init__(self, shared: Shared, rekeyer: Rekeyer) -> None:
         self.rekeyer = rekeyer
         self.running: dict[Place, Partition] = {}
         self.paused: set[Place] = set()
@@ -63,7 +57,7 @@ class Assignment:
         self._leases: dict[Place, Lease] = {}
         self._failing: dict[Place, _Failing] = {}
         self._poll_failure: _Failing | None = None
-        self._shared, self._advice = shared, advice
+        self._shared = shared
         self._readers = Readers(shared.settings.kafka)
         self._member_id = ""
         self._displaced = False
@@ -77,7 +71,7 @@ class Assignment:
     def places(self) -> list[Place]:
         return sorted([*self._waiting, *self._restoring, *self.running])
 
-    def trouble(self, place: Place, now: float) -> str | None:
+    def problem(self, place: Place, now: float) -> str | None:
         """Why the partition is stalled, if it is."""
         failing = self._failing.get(place) or self._poll_failure
         if failing and now - failing.since > STALLED_AFTER:
@@ -85,7 +79,7 @@ class Assignment:
         if place not in self.running:
             return None
         rekeys = self.rekeyer.lease is self._leases[place]
-        return self.running[place].trouble(now) or (self.rekeyer.trouble(now) if rekeys else None)
+        return self.running[place].problem(now) or (self.rekeyer.problem(now) if rekeys else None)
 
     def joined(self, generation: Generation | None) -> None:
         if generation and generation.member != self._member_id:
@@ -109,7 +103,7 @@ class Assignment:
         if owned := set(places).intersection(self.places):
             log.info("partitions handed over", partitions=self._labels([*owned]))
         self._drop(places)
-        self._shared.committer.wait_for_namesake(max(0.0, deadline - time.monotonic()))
+        self._shared.committer.wait_for_released_id(max(0.0, deadline - time.monotonic()))
 
     def lost(self, places: list[Place]) -> None:
         labels = self._labels(places)
@@ -166,9 +160,9 @@ class Assignment:
                 del self._waiting[place]
                 lease = self._leases[place] = Lease(place)
                 job = partial(restore, self._shared, self._readers, lease)
-                self._restoring[place] = _Restoring(self._shared.workers.start(job), now)
+                self._restoring[place] = _Restoring(in_thread(job), now)
         if self._readers and not self._restoring:
-            self._shared.workers.start(self._readers.close_idle)
+            in_thread(self._readers.close_idle)
 
     @property
     def restoring(self) -> bool:
@@ -217,8 +211,11 @@ class Assignment:
         if self._displaced:
             return
         now, self._displaced = time.monotonic(), True
-        self._displaced_at = [*(at for at in self._displaced_at if now - at < _TWIN_WITHIN), now]
-        if len(self._displaced_at) >= _TWIN_AFTER:
+        self._displaced_at = [
+            *(at for at in self._displaced_at if now - at < _DUPLICATE_WITHIN),
+            now,
+        ]
+        if len(self._displaced_at) >= _DUPLICATE_AFTER:
             raise StreamerError(str(error)) from error
         log.warning("another join has claimed kafka.instance_id; joining again")
 
@@ -233,7 +230,7 @@ class Assignment:
 
     def _leave(self) -> None:
         """Hand everything over and leave the group, or give up if the brokers are away."""
-        leaving = self._shared.workers.start(partial(self.member.close, self.places))
+        leaving = in_thread(partial(self.member.close, self.places))
         with suppress(TimeoutError):
             leaving.result(HANDOVER_TIMEOUT + 3)
 
@@ -250,10 +247,10 @@ class Assignment:
         self.member.seek(place, restored.head.offset)
         del self._restoring[place]
         self._failing.pop(place, None)
-        self.running[place] = Partition(self._shared, self._leases[place], restored, self._advice)
+        self.running[place] = Partition(self._shared, self._leases[place], restored)
         if self._shared.settings.kafka.rekey and place.partition == 0:
             self.rekeyer.lease = self._leases[place]
-        self._shared.metrics.restored(seconds)
+        self._shared.metrics.restore_seconds.observe(seconds)
         log.info(
             "partition restored",
             partition=self._shared.label(place),
@@ -267,9 +264,8 @@ class Assignment:
         self._drop([place])
         self._failing[place] = _Failing(since, failing.cause)
         # If the partition has a new owner, heartbeats tell so before a restore could fence it.
-        self._waiting[place] = time.monotonic() + 3 * heartbeat_interval(
-            self._shared.settings.kafka
-        )
+        heartbeat = client.heartbeat_interval(self._shared.settings.kafka)
+        self._waiting[place] = time.monotonic() + 3 * heartbeat
 
     def _pause(self, place: Place) -> None:
         self.member.pause(place)

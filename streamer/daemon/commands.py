@@ -26,8 +26,9 @@ from streamer.errors import StreamerError
 from streamer.events import Event, Feedback
 from streamer.export.status import describe, learned_by, mutes_of, stream_of
 from streamer.kafka import plain, topics
-from streamer.kafka.client import Client, Interrupted
-from streamer.kafka.fitting import fitted
+from streamer.kafka.client import Interrupted, Place
+from streamer.kafka.python_client import Reader
+from streamer.kafka.truncation import truncated
 from streamer.settings import Settings
 from streamer.settings.input import matches
 from streamer.settings.kafka import KafkaSettings
@@ -66,9 +67,9 @@ class _Read(NamedTuple):
 class CommandLog:
     """The feedback topic, which every replica reads from its start, and the way back."""
 
-    def __init__(self, client: Client, settings: KafkaSettings, watch: TopicWatch) -> None:
+    def __init__(self, settings: KafkaSettings, watch: TopicWatch) -> None:
         self.settings = settings
-        self._client, self._watch = client, watch
+        self._watch = watch
         self._read = _Read(self._topic_id or "", [])
         self._ids: set[str] = set()
         self._position = 0
@@ -119,21 +120,21 @@ class CommandLog:
         return self._topic_id not in (None, read.topic_id)
 
     def _read_on(self) -> None:
-        topic = self.settings.feedback_topic
+        place = Place(self.settings.feedback_topic, 0)
         if self._is_replaced(self._read):
             self._read, self._position, self._ids = _Read(self._topic_id or "", []), 0, set()
-        with closing(self._client.reader(self.settings, _FETCH_WAIT)) as reader:
-            first, end = reader.bounds(topic, 0)
+        with closing(Reader(self.settings, _FETCH_WAIT, group_id=None)) as reader:
+            first, end = reader.bounds(place)
             self._position = max(first, self._position)
-            reader.seek(topic, 0, self._position)
+            reader.follow({place: self._position})
             while not (self._closing.is_set() or self._is_replaced(self._read)):
                 if self._position >= end:
                     self._caught_up_at = 0.0
-                messages, position = reader.poll(0.5)
+                messages = reader.read(place, 0.5)
                 for offset, value in zip(messages.offsets.tolist(), messages.values, strict=True):
                     if offset >= self._position:  # An earlier one is of a topic made anew.
                         self._add(offset, value or b"")
-                self._position = max(self._position, position)
+                self._position = max(self._position, reader.position(place))
                 if messages:
                     kept = [entry for entry in self._read.entries if _still_matters(entry.command)]
                     self._read = self._read._replace(entries=kept)
@@ -170,7 +171,7 @@ class CommandLog:
                     while not (self._answers.empty() or self._closing.is_set()):
                         answers += self._answers.get()
                     for answer in answers:
-                        sender.send(None, fitted(msgspec.json.encode(answer)))
+                        sender.send(None, truncated(msgspec.json.encode(answer)))
             except StreamerError as error:
                 log.warning("cannot answer a command", error=str(error))
                 self._can_answer = False

@@ -89,7 +89,7 @@ class Committer:
         self.generation: Generation | None = None
         self.commit_offsets: Callable[[Mapping[Place, Position]], None] | None = None
         """The member's, for commits without a transaction."""
-        self.trouble: str | None = None
+        self.problem: str | None = None
         """Why the waiting commits have not been made."""
         self._settings, self._client, self._watch, self._metrics = settings, client, watch, metrics
         self._transactional = settings.guarantee == "exactly_once"
@@ -97,7 +97,7 @@ class Committer:
         self._waiting: list[Commit] = []
         self._writer: Writer | None = None
         self._writer_ids: dict[str, str] = {}
-        self._namesake: Lease | None = None
+        self._id_lease: Lease | None = None
         """The partition whose transactional id the writer has."""
         self._writing = False
         self._warn_at = 0.0
@@ -109,11 +109,11 @@ class Committer:
             self._waiting.append(commit)
             self._changed.notify_all()
 
-    def wait_for_namesake(self, timeout: float) -> None:
+    def wait_for_released_id(self, timeout: float) -> None:
         """Let a transaction end that has the id of a partition which has just been given up."""
         with self._changed:
             self._changed.wait_for(
-                lambda: not (self._writing and self._namesake and self._namesake.ended), timeout
+                lambda: not (self._writing and self._id_lease and self._id_lease.ended), timeout
             )
 
     def _serve(self) -> None:
@@ -149,10 +149,10 @@ class Committer:
         try:
             self._write(writer, commits)
         except Interrupted:
-            self._metrics.commit_failed()
+            self._metrics.commits.labels("failed").inc()
             self._abort(writer)
             raise
-        self.trouble = None
+        self.problem = None
         for commit in commits:
             commit.done.set_result(commit.state_bytes)
 
@@ -206,7 +206,7 @@ class Committer:
             elif unusable := [name for name in used if view.id(name) is None]:
                 cause = view.problems.get(unusable[0], f"topic {unusable[0]!r} is gone")
                 if commit.waits_for_topics:
-                    self.trouble = cause
+                    self.problem = cause
                 else:
                     commit.done.set_exception(Interrupted(cause))
             else:
@@ -231,12 +231,12 @@ class Committer:
         """A producer keeps sequence numbers by topic name, so it goes with a topic made anew."""
         ids = {name: found.id for name, found in view.found.items()}
         replaced = any(ids.get(name, known) != known for name, known in self._writer_ids.items())
-        if replaced or (self._transactional and self._namesake and self._namesake.ended):
+        if replaced or (self._transactional and self._id_lease and self._id_lease.ended):
             self._close_writer()
         if self._writer is None:
-            if self._namesake is None or self._namesake.ended:
-                self._namesake = min((commit.lease for commit in commits), key=lambda it: it.place)
-            name = transactional_id(self._settings, self._namesake.place)
+            if self._id_lease is None or self._id_lease.ended:
+                self._id_lease = min((commit.lease for commit in commits), key=lambda it: it.place)
+            name = transactional_id(self._settings, self._id_lease.place)
             try:
                 self._writer = self._client.writer(
                     self._settings, name if self._transactional else None
@@ -255,7 +255,7 @@ class Committer:
             writer.abort()
         except Interrupted:
             self._close_writer()
-            # If the namesake has a new owner, heartbeats tell so before a new writer can fence it.
+            # If the id's partition has moved, heartbeats tell so before a new writer fences it.
             time.sleep(3 * heartbeat_interval(self._settings))
 
     def _close_writer(self) -> None:
@@ -264,7 +264,7 @@ class Committer:
         self._writer, self._writer_ids = None, {}
 
     def _retry_later(self, error: Interrupted) -> None:
-        self.trouble = f"a commit failed: {error}"
+        self.problem = f"a commit failed: {error}"
         if (now := time.monotonic()) >= self._warn_at:
             self._warn_at = now + _WARN_EVERY
             log.warning("a commit failed; retrying", error=str(error))

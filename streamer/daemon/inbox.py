@@ -1,6 +1,6 @@
 """Messages that have been fetched for a partition, and wait for the batch before them."""
 
-from streamer.kafka.batches import joined, rows, weight
+from streamer.kafka.batches import joined, memory_size, rows
 from streamer.records import Messages
 
 
@@ -27,7 +27,7 @@ class Inbox:
             return 0
         self._runs.append(messages)
         self.next = int(messages.offsets[-1]) + 1
-        self.size += (added := weight(messages))
+        self.size += (added := memory_size(messages))
         return added
 
     def batch(self, boundary: int) -> Messages:
@@ -40,7 +40,7 @@ class Inbox:
     def remove(self, batch: Messages) -> int:
         """Take out what `batch` has just returned, and return its size."""
         _, rest = _split(self._runs.pop(), int(batch.offsets[-1]) + 1)
-        size, self.size = self.size, weight(rest)
+        size, self.size = self.size, memory_size(rest)
         self._runs = [rest] if rest else []
         return size - self.size
 

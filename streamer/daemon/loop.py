@@ -38,9 +38,9 @@ def _wait(assignment: Assignment, job_finished: threading.Event) -> float:
     """Wait for a refit here, as a poll cannot be woken. Return how long the poll may take."""
     partitions = assignment.running.values()
     longest = _RESTORE_WAIT if assignment.restoring else IDLE
-    patience = min([longest, *(partition.patience() for partition in partitions)])
+    timeout = min([longest, *(partition.longest_wait() for partition in partitions)])
     fitting = [partition.scorer.busy for partition in partitions]
     if any(fitting):
-        job_finished.wait(patience if all(fitting) else min(patience, _SHARED_WAIT))
+        job_finished.wait(timeout if all(fitting) else min(timeout, _SHARED_WAIT))
         return 0.0
-    return patience
+    return timeout

@@ -6,14 +6,13 @@ from concurrent.futures import Future
 
 import structlog
 
-from streamer.daemon.advice import Advice
 from streamer.daemon.assignment import Assignment
-from streamer.daemon.shared import Label, Shared
+from streamer.daemon.shared import Shared
 from streamer.engine import Engine, StreamStatus
-from streamer.export import Inspections, Statuses
+from streamer.export import Label
 from streamer.export.status import learned_by
 from streamer.kafka.client import Place
-from streamer.process.health import Health
+from streamer.process.server import Health
 from streamer.process.systemd import Notifier
 
 log = structlog.get_logger()
@@ -29,37 +28,27 @@ _REPEAT_AFTER = 60.0
 """Seconds between the log lines of one stall."""
 
 
-class Board:
-    """What the HTTP thread reads."""
-
-    def __init__(self, health: Health) -> None:
-        self.health = health
-        self.statuses: Statuses = {}
-        self.inspections = Inspections()
-
-
 class Monitor:
     def __init__(
         self,
         shared: Shared,
         assignment: Assignment,
-        advice: Advice,
-        board: Board,
+        health: Health,
         systemd: Notifier,
         followers: Sequence[Future[None]],
     ) -> None:
         """The failure of one of `followers` stops the daemon."""
-        self._shared, self._assignment, self._advice = shared, assignment, advice
-        self._board, self._systemd, self._followers = board, systemd, followers
+        self._shared, self._assignment = shared, assignment
+        self._health, self._systemd, self._followers = health, systemd, followers
         self._reported_at, self._list_at = time.monotonic(), 0.0
         self._unfetched: dict[Place, tuple[int, float]] = {}
         """An offset that is there to be fetched, and for how many seconds it has not been."""
         self._said_at: dict[tuple[str, str], float] = {}
 
     def turn(self) -> None:
-        self._board.health.loop_turned()
+        self._health.loop_turned()
         self._systemd.watchdog()
-        self._board.inspections.answer(lambda label, key: learned_by(self._engines()[label], key))
+        self._shared.inspections.answer(lambda label, key: learned_by(self._engines()[label], key))
         if (elapsed := time.monotonic() - self._reported_at) < _INTERVAL:
             return
         now = self._reported_at = time.monotonic()
@@ -67,7 +56,7 @@ class Monitor:
             if follower.done():
                 follower.result()
         self._assignment.follow_topics()
-        self._shared.metrics.loop_turned()
+        self._shared.metrics.last_poll.set_to_current_time()
         # A long gap means that the process was frozen or busy, which says nothing of the input.
         self._report_progress(now, min(elapsed, 2 * _INTERVAL))
         if now >= self._list_at:
@@ -99,7 +88,7 @@ class Monitor:
             lag[f"{place.topic}:{place.partition}"] = max(0, behind)
         self._unfetched = {p: u for p, u in self._unfetched.items() if p in assignment.running}
         self._shared.metrics.lag(lag)
-        self._shared.metrics.partitions(len(places))
+        self._shared.metrics.partitions.set(len(places))
         self._report_stalls(causes, now)
 
     def _note_unfetched(self, place: Place, wanted: int, end: int, elapsed: float) -> None:
@@ -113,11 +102,11 @@ class Monitor:
     def _cause(self, place: Place, now: float) -> str | None:
         watch, kafka = self._shared.watch, self._shared.settings.kafka
         view, state_topic = watch.view, kafka.state_topic_of(place.topic)
-        if cause := watch.trouble or view.problems.get(place.topic, view.problems.get(state_topic)):
+        if cause := watch.problem or view.problems.get(place.topic, view.problems.get(state_topic)):
             return cause
         if place.topic in view.found and place.partition in view.found[place.topic].leaderless:
             return "the partition has no leader"
-        if cause := self._assignment.trouble(place, now):
+        if cause := self._assignment.problem(place, now):
             return cause
         offset, seconds = self._unfetched.get(place, (0, 0.0))
         return f"offset {offset} cannot be fetched" if seconds > _NO_FETCH_FOR else None
@@ -130,8 +119,8 @@ class Monitor:
         for topic, cause in self._shared.watch.view.problems.items():
             if cause not in causes.values():
                 stalls[topic, cause] = []
-        if not causes and (trouble := self._shared.watch.trouble):
-            stalls = {(topic, trouble): [] for topic in self._shared.watch.view.inputs}
+        if not causes and (problem := self._shared.watch.problem):
+            stalls = {(topic, problem): [] for topic in self._shared.watch.view.inputs}
         for (topic, cause), partitions in stalls.items():
             if now - self._said_at.get((topic, cause), -_REPEAT_AFTER) >= _REPEAT_AFTER:
                 self._said_at[topic, cause] = now
@@ -140,21 +129,21 @@ class Monitor:
             log.info("progress again")
         self._said_at = {stall: at for stall, at in self._said_at.items() if stall in stalls}
         told = "; ".join(f"{topic}: {cause}" for topic, cause in stalls)
-        self._board.health.stalled = told or None
-        self._shared.metrics.stalled(max(len(causes), bool(stalls)))
+        self._health.stalled = told or None
+        self._shared.metrics.stalled_partitions.set(max(len(causes), bool(stalls)))
 
     def _report_streams(self) -> None:
         running = {partition.label: partition for partition in self._assignment.running.values()}
         statuses: dict[Label, list[StreamStatus]] = {
             label: partition.scorer.streams() for label, partition in running.items()
         }
-        self._board.statuses = statuses
+        self._shared.statuses = statuses
         engines = self._engines()
         self._shared.metrics.streams(statuses, lambda label, keys: engines[label].readings(keys))
         self._shared.alertmanager.sync(
             {label: statuses[label] for label in running if not running[label].recovering}
         )
-        self._advice.review(statuses)
+        self._shared.advice.review(statuses)
 
     def _engines(self) -> dict[Label, Engine]:
         return {one.label: one.scorer.pipeline.engine for one in self._assignment.running.values()}

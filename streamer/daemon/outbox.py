@@ -11,7 +11,7 @@ from streamer.engine import Output
 from streamer.events import Anomaly, Event
 from streamer.export.scores import score_records
 from streamer.kafka.client import MAX_RECORD_BYTES, Outgoing, Place, Unreadable
-from streamer.kafka.fitting import fitted
+from streamer.kafka.truncation import truncated
 from streamer.records import Batch, ForwardedKey
 from streamer.settings.kafka import KafkaSettings
 
@@ -38,7 +38,7 @@ class Outbox:
             self._add_json(self._settings.anomalies_topic, output.anomalies)
         if self._settings.scores_topic:
             for key, value in score_records(batch, output, *self._place):
-                self._add(Outgoing(self._settings.scores_topic, key, fitted(value, key)))
+                self._add(Outgoing(self._settings.scores_topic, key, truncated(value, key)))
 
     def add_all(self, later: "Outbox") -> None:
         self.records += later.records
@@ -52,7 +52,7 @@ class Outbox:
     def _add_json(self, topic: str, items: Iterable[Event | Anomaly]) -> None:
         for item in items:
             key = item.key.encode()
-            self._add(Outgoing(topic, key, fitted(msgspec.json.encode(item), key)))
+            self._add(Outgoing(topic, key, truncated(msgspec.json.encode(item), key)))
 
     def _add(self, record: Outgoing) -> None:
         self.records.append(record)

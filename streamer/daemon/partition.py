@@ -9,7 +9,6 @@ from typing import NamedTuple
 import structlog
 from msgspec.structs import replace
 
-from streamer.daemon.advice import Advice
 from streamer.daemon.commands import Commands
 from streamer.daemon.commit import Commit, Lease, Replaced, StateRecords
 from streamer.daemon.inbox import Inbox
@@ -53,7 +52,7 @@ class _Pending(NamedTuple):
 class Partition:
     """Only methods with a deadline wait. After Interrupted, close it and restore it anew."""
 
-    def __init__(self, shared: Shared, lease: Lease, restored: Restored, advice: Advice) -> None:
+    def __init__(self, shared: Shared, lease: Lease, restored: Restored) -> None:
         self.place, self.label = lease.place, shared.label(lease.place)
         self.scorer, self._store, self._head = restored.scorer, restored.store, restored.head
         self.position = self._head.offset
@@ -61,7 +60,7 @@ class Partition:
         self.inbox = Inbox(self.position)
         self.quiet_for = 0.0
         """Seconds in which the partition has been caught up and had no message."""
-        self._shared, self._lease, self._advice = shared, lease, advice
+        self._shared, self._lease = shared, lease
         self._log = structlog.get_logger().bind(partition=self.label)
         self._state_topic = shared.settings.kafka.state_topic_of(self.place.topic)
         self._state_topic_id, self._published = restored.state_topic_id, restored.committed
@@ -82,7 +81,7 @@ class Partition:
         """Whether the state has changed in a way that re-reading the input would not repeat."""
         self._state_is_lost = False
         self._gathering = self._resolved_idle = self._expects_moves = False
-        self._end_when_widened: int | None = None
+        self._end_at_repartition: int | None = None
         self._flushed_after = self._retry_at = 0.0
         self._registry_failure: str | None = None
         if restored.stored is None:
@@ -102,13 +101,13 @@ class Partition:
     def held_bytes(self) -> int:
         return self.inbox.size + self._batch_bytes + self._outbox.size
 
-    def trouble(self, now: float) -> str | None:
+    def problem(self, now: float) -> str | None:
         """Why the partition is stalled, if it is."""
         if self._pending and now - self._pending.began > STALLED_AFTER:
-            return self._shared.committer.trouble or "a commit has had no answer"
+            return self._shared.committer.problem or "a commit has had no answer"
         return self._registry_failure
 
-    def patience(self) -> float:
+    def longest_wait(self) -> float:
         """How long the loop may wait for messages before it calls `step` again."""
         now = time.monotonic()
         began = self._pending.began if self._pending else 0.0
@@ -160,7 +159,7 @@ class Partition:
         self._collect_commit()
         if self._pending:
             raise Interrupted(
-                self._shared.committer.trouble or "the brokers did not answer in time"
+                self._shared.committer.problem or "the brokers did not answer in time"
             )
 
     def close(self) -> None:
@@ -239,13 +238,13 @@ class Partition:
         if not self._expects_moves:
             engine.expect_moves(caught_up=False)
             self._expects_moves = self._state_is_needed = True
-        if self._end_when_widened is None:
-            self._end_when_widened = watch.ends.get(self.place)
-        if self._end_when_widened is not None and self.position >= self._end_when_widened:
+        if self._end_at_repartition is None:
+            self._end_at_repartition = watch.ends.get(self.place)
+        if self._end_at_repartition is not None and self.position >= self._end_at_repartition:
             engine.expect_moves(caught_up=True)
             self._log.info("keys that stop now are taken to have moved to an added partition")
             self._head = replace(self._head, partitions=found.partitions)
-            self._expects_moves, self._end_when_widened, self._state_is_needed = False, None, True
+            self._expects_moves, self._end_at_repartition, self._state_is_needed = False, None, True
 
     def _act_on_quiet(self) -> None:
         pipeline = self.scorer.pipeline
@@ -290,7 +289,7 @@ class Partition:
         if count := self._repeats.count(Locator(given).locate(batch, TimeReader(given))):
             self.inbox.remove(rows(batch, slice(count)))
             self.position = int(batch.offsets[count - 1]) + 1
-            self._shared.metrics.late(count)
+            self._shared.metrics.late_records.inc(count)
             self._log.warning(SKIPPED, messages=count, offset=self.position)
         changed = bool(count) or not self._repeats.active
         self._state_is_needed |= changed
@@ -310,11 +309,11 @@ class Partition:
         decoded = dataclasses.replace(result.decoded, rejected=rejected)
         self._outbox.add_dead_letters(rejected)
         self._shared.metrics.decoded(decoded)
-        self._shared.metrics.late(result.late)
+        self._shared.metrics.late_records.inc(result.late)
         for scored in result.scored:
             self._outbox.add_scored(scored.batch, scored.output)
             self._shared.metrics.scored(scored.output)
-        self._advice.observe(self.label, batch, dataclasses.replace(result, decoded=decoded))
+        self._shared.advice.observe(self.label, batch, dataclasses.replace(result, decoded=decoded))
 
     def _commit_what_is_due(self, now: float) -> None:
         if self._state_is_needed:

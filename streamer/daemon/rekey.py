@@ -38,7 +38,7 @@ from streamer.kafka.client import (
     Unreadable,
 )
 from streamer.kafka.forwarded import Envelope, unwrapped
-from streamer.kafka.python_client import PythonReader
+from streamer.kafka.python_client import Reader
 from streamer.records import ForwardedKey, Messages
 
 log = structlog.get_logger()
@@ -86,10 +86,10 @@ class Rekeyer:
     def active(self) -> bool:
         return bool(self.lease and not self.lease.ended)
 
-    def trouble(self, now: float) -> str | None:
+    def problem(self, now: float) -> str | None:
         """Why nothing is copied, if that is so."""
         if self._pending and now - self._committed_at > STALLED_AFTER:
-            cause = self._shared.committer.trouble or "a commit has had no answer"
+            cause = self._shared.committer.problem or "a commit has had no answer"
         elif now - self._turned_at > STALLED_AFTER:
             cause = self._failure or "its offsets cannot be read"
         else:
@@ -104,7 +104,7 @@ class Rekeyer:
                 continue
             try:
                 self._settle(lease)
-                reader = PythonReader(
+                reader = Reader(
                     self._kafka, _TURN, True, fetch_bytes=_FETCH_BYTES, poll_bytes=_POLL_BYTES
                 )
                 with closing(reader):
@@ -128,7 +128,7 @@ class Rekeyer:
                 self._submit(Commit(lease, [], {}, {}), [])
                 self._collect(wait=True)
 
-    def _copy(self, lease: Lease, reader: PythonReader) -> None:
+    def _copy(self, lease: Lease, reader: Reader) -> None:
         """Returns when the lease ends or the topics change."""
         watch, settings = self._shared.watch, self._shared.settings
         view = watch.fresh(1.0)
@@ -159,9 +159,9 @@ class Rekeyer:
                 copies = list(self._copies(place, messages, located, partitions))
                 if count := repeats[place].count(located):
                     copies[:count] = [_Copy(place, copy.offset, []) for copy in copies[:count]]
-                    self._shared.metrics.late(count)
+                    self._shared.metrics.late_records.inc(count)
                     log.warning(SKIPPED, **place._asdict(), messages=count)
-                sizes = list(map(_weight, copies))
+                sizes = list(map(_memory_size, copies))
                 merge.put(place, copies, located.times, sizes, waited, key_numbers(located))
             now = self._turned_at = time.monotonic()
             waited += min(now - began, 2 * _TURN)
@@ -172,7 +172,7 @@ class Rekeyer:
             ):
                 behind = [place for place in done if self._is_behind(reader, place)]
                 copies = merge.take(waited, behind, _COMMIT_BYTES)
-                backlog = sum(map(_weight, copies)) >= _FETCH_BYTES
+                backlog = sum(map(_memory_size, copies)) >= _FETCH_BYTES
                 done |= {copy.place: copy.offset + 1 for copy in copies}
                 # The reader's position also passes transaction markers.
                 done |= {place: reader.position(place) for place in done if not merge.size(place)}
@@ -191,9 +191,7 @@ class Rekeyer:
         names = [*view.inputs, self._kafka.rekey_topic]
         return {name: view.found[name][:2] for name in names if name in view.found}
 
-    def _start(
-        self, reader: PythonReader, place: Place, ids: Mapping[str, str]
-    ) -> tuple[int, bool]:
+    def _start(self, reader: Reader, place: Place, ids: Mapping[str, str]) -> tuple[int, bool]:
         """The first offset to copy, and whether the group had its place in this very topic."""
         committed = restore.committed_position(reader, place)
         source = restore.offsets(reader, place, committed, ids[place.topic])
@@ -205,12 +203,12 @@ class Rekeyer:
         return restore.start_offset(self._kafka, source), source.committed is not None
 
     def _last_copied(
-        self, reader: PythonReader, locator: Locator, partitions: int, lease: Lease
+        self, reader: Reader, locator: Locator, partitions: int, lease: Lease
     ) -> dict[Place, tuple[float, ...]]:
         """For each input partition, the times of its last messages in the internal topic."""
         found: dict[Place, dict[int, float]] = defaultdict(dict)
         for place in (Place(self._kafka.rekey_topic, number) for number in range(partitions)):
-            start = reader.bounds(*place)[1] - _TAIL
+            start = reader.bounds(place)[1] - _TAIL
             for copies in filter(None, restore.read_to_end(reader, place, lease, start)):
                 messages = unwrapped(copies, place)
                 times = locator.locate(messages, TimeReader(self._shared.settings.input)).times
@@ -222,7 +220,7 @@ class Rekeyer:
             for place, times in found.items()
         }
 
-    def _is_behind(self, reader: PythonReader, place: Place) -> bool:
+    def _is_behind(self, reader: Reader, place: Place) -> bool:
         """Whether the partition has unread messages, or cannot tell."""
         watch = self._shared.watch
         found = watch.view.found.get(place.topic)
@@ -235,21 +233,21 @@ class Rekeyer:
     ) -> Iterator[_Copy]:
         """A message goes to each partition that one of its records belongs to."""
         words, places = located.keys
-        homes = np.array([partition_of(word, partitions) for word in words])[places]
+        destinations = np.array([partition_of(word, partitions) for word in words])[places]
         targets: list[dict[int, list[int]]] = [defaultdict(list) for _ in range(len(messages))]
-        for row, item, home in zip(
-            located.message.tolist(), located.item.tolist(), homes.tolist(), strict=True
+        for row, item, destination in zip(
+            located.message.tolist(), located.item.tolist(), destinations.tolist(), strict=True
         ):
-            targets[row][home].append(item)
+            targets[row][destination].append(item)
         stamps = messages.offsets.tolist(), messages.timestamps.tolist()
         for value, key, offset, stamp, target in zip(
             messages.values, messages.keys, *stamps, targets, strict=True
         ):
             records = []
-            for home, items in target.items():
+            for destination, items in target.items():
                 envelope = Envelope(*place, offset, stamp, key, items if len(target) > 1 else None)
                 wrapped = msgspec.json.encode(envelope)
-                records.append(Outgoing(self._kafka.rekey_topic, wrapped, value, home))
+                records.append(Outgoing(self._kafka.rekey_topic, wrapped, value, destination))
             if isinstance(value, Unreadable) or any(r.size > MAX_RECORD_BYTES for r in records):
                 detail = f"with kafka.rekey a message may have about {MAX_RECORD_BYTES} bytes"
                 rejected = with_true_reason(Rejected(offset, 0, "too_large", detail, value, key))
@@ -282,6 +280,6 @@ class Rekeyer:
                 self._failure = None
 
 
-def _weight(copy: _Copy) -> int:
+def _memory_size(copy: _Copy) -> int:
     """The bytes that it takes in memory, or more."""
     return sum([record.size + 2 * MESSAGE_OVERHEAD for record in copy.records], MESSAGE_OVERHEAD)

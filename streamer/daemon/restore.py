@@ -19,7 +19,7 @@ from streamer.daemon.watch import View
 from streamer.errors import StreamerError
 from streamer.events import Event, KafkaSource
 from streamer.kafka.client import REQUEST_TIMEOUT, Interrupted, Place, Position
-from streamer.kafka.python_client import PythonReader
+from streamer.kafka.python_client import Reader
 from streamer.records import Messages
 from streamer.settings import Settings
 from streamer.settings.kafka import KafkaSettings
@@ -64,14 +64,14 @@ class Readers:
 
     def __init__(self, settings: KafkaSettings) -> None:
         self._settings = settings
-        self._idle: queue.SimpleQueue[PythonReader] = queue.SimpleQueue()
+        self._idle: queue.SimpleQueue[Reader] = queue.SimpleQueue()
 
     def __bool__(self) -> bool:
         return not self._idle.empty()
 
     @contextmanager
-    def lend(self) -> Iterator[PythonReader]:
-        reader = self._take() or PythonReader(self._settings, _FETCH_WAIT)
+    def lend(self) -> Iterator[Reader]:
+        reader = self._take() or Reader(self._settings, _FETCH_WAIT)
         try:
             yield reader
         except BaseException:
@@ -83,7 +83,7 @@ class Readers:
         while reader := self._take():
             reader.close()
 
-    def _take(self) -> PythonReader | None:
+    def _take(self) -> Reader | None:
         try:
             return self._idle.get_nowait()
         except queue.Empty:
@@ -103,15 +103,14 @@ def restore(shared: Shared, readers: Readers, lease: Lease) -> Restored:
             reader.fence(place)
         # Once no open transaction holds an offset, the last owner can commit nothing more.
         committed = committed_position(reader, place)
-        times: list[int] = []
-        store = Store(state_records(reader, state, lease, times))
+        store, head_time = read_store(reader, state, lease)
         if committed_position(reader, place) != committed:
             raise Interrupted("another replica is committing for this partition")
         source = offsets(reader, place, committed, topic.id)
         saved = shared.models.offset_in(topic.id, place.partition) if shared.models else None
         blank = blank_head(settings, view, place, start_offset(kafka, source, saved))
         if not (restored := _resume(shared, store, blank, source, state_topic.id)):
-            if place.partition == 0 and not times:  # No head: this is its first start.
+            if place.partition == 0 and head_time is None:  # No head: this is its first start.
                 store.adopt(_open_before_rekeying(reader, kafka, view, lease))
             scorer = Scorer(shared, settings, place, {})
             return Restored(scorer, store, state_topic.id, blank, blank.offset)
@@ -119,28 +118,24 @@ def restore(shared: Shared, readers: Readers, lease: Lease) -> Restored:
         if stored and not stored.version:
             store.adopt(open_incidents(restored.scorer.streams()).values())
             if restored.committed > stored.offset:
-                store.adopt(_published_since(reader, kafka, view, lease, times[0]))
-        if (
-            head.feedback_offset
-            and head.feedback_offset > reader.bounds(kafka.feedback_topic, 0)[1]
-        ):
+                store.adopt(_published_since(reader, kafka, view, lease, head_time or 0))
+        feedback = Place(kafka.feedback_topic, 0)
+        if head.feedback_offset and head.feedback_offset > reader.bounds(feedback)[1]:
             head = replace(head, feedback_offset=0)  # It has been made anew.
         return restored._replace(head=head)
 
 
-def committed_position(reader: PythonReader, place: Place) -> Position | None:
+def committed_position(reader: Reader, place: Place) -> Position | None:
     try:
         return reader.committed(place)
     except Interrupted as error:
         raise Interrupted(f"no offset for {place.topic}: {error} ({_HANGING})") from error
 
 
-def offsets(
-    reader: PythonReader, place: Place, committed: Position | None, topic_id: str
-) -> Offsets:
+def offsets(reader: Reader, place: Place, committed: Position | None, topic_id: str) -> Offsets:
     """An offset that was committed in an earlier topic of the same name counts as none."""
     valid = committed and not _differ(committed.topic_id, topic_id)
-    return Offsets(*reader.bounds(*place), committed.offset if committed and valid else None)
+    return Offsets(*reader.bounds(place), committed.offset if committed and valid else None)
 
 
 def start_offset(settings: KafkaSettings, source: Offsets, saved: int | None = None) -> int:
@@ -168,38 +163,43 @@ def blank_head(settings: Settings, view: View, place: Place, offset: int) -> Hea
     )
 
 
-def state_records(
-    reader: PythonReader, place: Place, lease: Lease, head_times: list[int]
-) -> Iterator[Record]:
-    """All that the partition holds. `head_times` receives when the last head was written, in ms."""
-    for messages in read_to_end(reader, place, lease):
-        stamps = messages.timestamps.tolist()
-        for key, value, stamp in zip(messages.keys, messages.values, stamps, strict=True):
-            if value and key and key.startswith(b"head"):
-                head_times[:] = [stamp]
-            yield key or b"", value
+def read_store(
+    reader: Reader, place: Place, lease: Lease | None = None
+) -> tuple[Store, int | None]:
+    """A partition of a state topic, and when its last head was written, in ms."""
+    head_time = None
+
+    def records() -> Iterator[Record]:
+        nonlocal head_time
+        for messages in read_to_end(reader, place, lease):
+            stamps = messages.timestamps.tolist()
+            for key, value, stamp in zip(messages.keys, messages.values, stamps, strict=True):
+                if value and key and key.startswith(b"head"):
+                    head_time = stamp
+                yield key or b"", value
+
+    return Store(records()), head_time
 
 
 def read_to_end(
-    reader: PythonReader, place: Place, lease: Lease, start: int = 0
+    reader: Reader, place: Place, lease: Lease | None, start: int = 0
 ) -> Iterator[Messages]:
     """It waits for a transaction that is open there, or whose marker is still on its way."""
-    first, end = reader.bounds(*place)
+    first, end = reader.bounds(place)
     position, moved_at = max(first, start), time.monotonic()
     if position < end:
-        reader.seek(*place, position)
+        reader.follow({place: position})
     while position < end:
         _stop_if_ended(lease)
-        messages, reached = reader.poll(_FETCH_WAIT)
-        yield messages
-        if reached > position:
+        yield reader.read(place, _FETCH_WAIT)
+        if (reached := reader.position(place)) > position:
             position, moved_at = reached, time.monotonic()
         elif time.monotonic() - moved_at > REQUEST_TIMEOUT / 3:
             raise Interrupted(f"{place.topic} stalls at offset {position} of {end} ({_HANGING})")
 
 
 def _open_before_rekeying(
-    reader: PythonReader, settings: KafkaSettings, view: View, lease: Lease
+    reader: Reader, settings: KafkaSettings, view: View, lease: Lease
 ) -> Iterator[Event]:
     """The incidents that the input's own partitions had open when `kafka.rekey` was set."""
     for place in view.sources:
@@ -207,11 +207,11 @@ def _open_before_rekeying(
         if state.topic in view.found and state.partition < view.found[state.topic].partitions:
             if settings.guarantee == "exactly_once":
                 reader.fence(place)
-            yield from Store(state_records(reader, state, lease, [])).open_incidents.values()
+            yield from read_store(reader, state, lease)[0].open_incidents.values()
 
 
 def _published_since(
-    reader: PythonReader, settings: KafkaSettings, view: View, lease: Lease, time_ms: int
+    reader: Reader, settings: KafkaSettings, view: View, lease: Lease, time_ms: int
 ) -> list[Event]:
     """The partition's events since a checkpoint of format 1, which keeps no record of them."""
     topic = settings.alerts_topic
@@ -248,8 +248,8 @@ class _KafkaEvent(Event, frozen=True, kw_only=True):
     example: KafkaSource | None = None
 
 
-def _stop_if_ended(lease: Lease) -> None:
-    if lease.ended:
+def _stop_if_ended(lease: Lease | None) -> None:
+    if lease and lease.ended:
         raise Interrupted("the partition has moved on")
 
 

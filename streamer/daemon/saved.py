@@ -2,19 +2,14 @@
 
 import tempfile
 from collections.abc import Iterator
-from contextlib import closing
 from typing import IO
 
 from streamer.daemon import restore
-from streamer.daemon.commit import Lease
 from streamer.errors import StreamerError
-from streamer.kafka import admin, topics
+from streamer.kafka import admin, plain, topics
 from streamer.kafka.client import Place
-from streamer.kafka.errors import overheard
-from streamer.kafka.python_client import PythonReader
-from streamer.kafka.triage import at_once
 from streamer.settings import Settings
-from streamer.state import BadState, Store
+from streamer.state import BadState
 from streamer.state.saved import Learned, Origin, SavedModels, save
 
 
@@ -51,10 +46,10 @@ def _learned(settings: Settings) -> Iterator[Learned]:
             "or this client may not read its state topic"
         )
     places = [Place(name, n) for name, topic in found.items() for n in range(topic.partitions)]
-    with at_once(kafka), overheard(), closing(PythonReader(kafka, 0.01)) as reader:
+    with plain.reading(kafka) as reader:
         for place in places:
             try:
-                stored = Store(restore.state_records(reader, place, Lease(place), [])).read()
+                stored = restore.read_store(reader, place)[0].read()
                 with restore.loading():
                     parts = restore.current_parts(stored, settings) if stored else {}
             except BadState as error:

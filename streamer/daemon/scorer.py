@@ -85,7 +85,7 @@ class Scorer:
         self._deliver_refits()
         if not self.busy or self._stalled:
             return None
-        with self._shared.workers.paused():
+        with self._shared.refits.paused():
             result = self.pipeline.advance()
         self._submit_refits()
         if result is None:
@@ -99,7 +99,7 @@ class Scorer:
 
     def _submit_refits(self) -> None:
         for refit in self.pipeline.take_refits():
-            self._refits.append((refit, self._shared.workers.enqueue(partial(self._fit, refit))))
+            self._refits.append((refit, self._shared.refits.submit(partial(self._fit, refit))))
 
     def _deliver_refits(self) -> None:
         while self._refits and self._refits[0][1].done():
@@ -108,14 +108,16 @@ class Scorer:
             self._stalled = max(0, self._stalled - 1)
 
     def _fit(self, refit: Refit) -> Refitted | None:
-        started = time.monotonic()
+        started, metrics = time.monotonic(), self._shared.metrics
         try:
             fitted = refit.run()
         except Exception as error:
-            self._shared.metrics.refit_failed()
+            metrics.refits.labels("failed").inc()
             log.warning(
                 "a refit failed; the last model stays", partition=self._label, error=repr(error)
             )
             return None
-        self._shared.metrics.refit_done(time.monotonic() - started, fitted.iterations)
+        metrics.refits.labels("ok").inc()
+        metrics.refit_seconds.observe(time.monotonic() - started)
+        metrics.refit_iterations.observe(fitted.iterations)
         return fitted

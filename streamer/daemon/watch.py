@@ -87,7 +87,7 @@ class TopicWatch:
         self._failure = ""
 
     @property
-    def trouble(self) -> str | None:
+    def problem(self) -> str | None:
         """Why the brokers have not been heard for a while, if they have not."""
         silence = time.monotonic() - self.view.time
         if silence < self._interval + METADATA_AGE:
@@ -162,7 +162,7 @@ class TopicWatch:
         verified = {}
         for topic in topics.needed_topics(settings, sizes):
             try:
-                if self._mend(admin, topic, found.get(topic.name), now, too_narrow):
+                if self._repair(admin, topic, found.get(topic.name), now, too_narrow):
                     verified[topic.name] = found[topic.name].id, topic.partitions
             except StreamerError as error:
                 problems[topic.name] = f"topic {topic.name!r}: {error}"
@@ -170,7 +170,7 @@ class TopicWatch:
         _log_changes(self.view, view)
         self.view, self._verified, self._failure = view, verified, ""
 
-    def _mend(
+    def _repair(
         self, admin: Any, topic: Topic, found: Found | None, now: float, too_narrow: dict[str, str]
     ) -> bool:
         """Whether the topic is as it must be. Raises if it cannot be used at all."""

@@ -3,6 +3,6 @@
 from streamer.export.alertmanager import Alertmanager
 from streamer.export.metrics import Metrics
 from streamer.export.routes import routes
-from streamer.export.status import Inspections, Statuses
+from streamer.export.status import Inspections, Label, Statuses
 
-__all__ = ["Alertmanager", "Inspections", "Metrics", "Statuses", "routes"]
+__all__ = ["Alertmanager", "Inspections", "Label", "Metrics", "Statuses", "routes"]

@@ -11,9 +11,9 @@ import urllib3
 
 from streamer.errors import StreamerError
 from streamer.events import Event
+from streamer.export.alert_queue import Alert, AlertQueue, time_of
 from streamer.export.alerts import encode
 from streamer.export.metrics import Metrics
-from streamer.export.outbox import Alert, Outbox, time_of
 from streamer.export.status import Statuses, open_incidents
 from streamer.settings import Settings
 
@@ -51,8 +51,8 @@ class Alertmanager:
         for instance in self._instances:
             with instance.lock:
                 for event in events:
-                    if event.id not in old or event.incident in instance.outbox:
-                        self._metrics.alerts_dropped(instance.outbox.publish([event], now))
+                    if event.id not in old or event.incident in instance.queue:
+                        self._metrics.dropped_alerts.inc(instance.queue.publish([event], now))
 
     def sync(self, statuses: Statuses) -> None:
         """Call with all owned partitions, but for any that is still re-reading committed input."""
@@ -60,8 +60,8 @@ class Alertmanager:
         incidents = list(open_incidents(statuses, now, self._max_age)) if self._instances else []
         for instance in self._instances:
             with instance.lock:
-                wanted = [i for i in incidents if i.current or i.event.incident in instance.outbox]
-                instance.outbox.sync([(i.event, i.start) for i in wanted], now)
+                wanted = [i for i in incidents if i.current or i.event.incident in instance.queue]
+                instance.queue.sync([(i.event, i.start) for i in wanted], now)
 
     def close(self, timeout: float = 3.0) -> None:
         """Try once more to send what is due. Open incidents stay firing for the next owner."""
@@ -72,7 +72,7 @@ class Alertmanager:
             instance.join(max(0.0, deadline - time.monotonic()))
 
     def _withhold(self, opened: Sequence[Event]) -> None:
-        self._metrics.alerts_withheld(len(opened))
+        self._metrics.withheld_alerts.inc(len(opened))
         if opened and not self._warned_of_age:
             self._warned_of_age = True
             log.warning(
@@ -92,7 +92,7 @@ class _Instance(threading.Thread):
         super().__init__(name="alertmanager", daemon=True)
         self._settings, own = settings, settings.alertmanager
         self._metrics = metrics
-        self.outbox = Outbox(own.resend_interval, own.min_firing)
+        self.queue = AlertQueue(own.resend_interval, own.min_firing)
         self.lock = threading.Lock()
         self.closing = threading.Event()
         self._warned_of_link = False
@@ -122,7 +122,7 @@ class _Instance(threading.Thread):
             try:
                 self._send_due()
             except (_Refused, urllib3.exceptions.HTTPError) as error:
-                self._metrics.alerts_posted("failed")
+                self._metrics.alert_requests.labels("failed").inc()
                 if pause == _TICK:
                     self._log.warning("cannot deliver to Alertmanager; retrying", error=str(error))
                 pause = min(2 * pause, _LONGEST_BACKOFF)
@@ -132,12 +132,12 @@ class _Instance(threading.Thread):
     def _send_due(self) -> None:
         now = time.time()
         with self.lock:
-            alerts = self.outbox.due(now)
+            alerts = self.queue.due(now)
         for start in range(0, len(alerts), _ALERTS_PER_REQUEST):
             some = alerts[start : start + _ALERTS_PER_REQUEST]
             self._post(some)
             with self.lock:
-                self.outbox.sent(some, now)
+                self.queue.sent(some, now)
 
     def _post(self, alerts: Sequence[Alert], source_links: bool = True) -> None:
         response = self._http.request(
@@ -155,11 +155,11 @@ class _Instance(threading.Thread):
             self._post(alerts, source_links=False)
         elif response.status in (400, 422):
             # It would refuse them again. With 400 it has kept the valid ones.
-            self._metrics.alerts_posted("rejected")
+            self._metrics.alert_requests.labels("rejected").inc()
             answer = response.data[:300].decode(errors="replace")
             self._log.warning("Alertmanager rejected alerts", answer=answer)
         elif 200 <= response.status < 300:
-            self._metrics.alerts_posted("ok")
+            self._metrics.alert_requests.labels("ok").inc()
         else:
             raise _Refused(f"HTTP {response.status} {response.reason}")
 

@@ -13,7 +13,7 @@ import msgspec
 
 from streamer import wording
 from streamer.events import Event, KafkaSource
-from streamer.export.outbox import Alert
+from streamer.export.alert_queue import Alert
 from streamer.settings import Settings
 from streamer.settings.export import PLACEHOLDER
 

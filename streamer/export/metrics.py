@@ -1,9 +1,9 @@
-"""The daemon's metrics: one method for each thing that happens, called once a batch at most."""
+"""The daemon's metrics. Each is updated once a batch at most."""
 
 import collections
 from collections.abc import Iterable, Mapping
 from importlib.metadata import version
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
 import numpy as np
 import prometheus_client as prometheus
@@ -45,10 +45,10 @@ class Metrics:
         self._dead_letters = counter("dead_letters", "Unusable records by reason.", reason=REASONS)
         self._filled = counter("filled_values", "Missing or non-finite values.")
         self._out_of_order = counter("out_of_order_records", "Steps back in time of over an hour.")
-        self._late = counter("late_records", "Records dropped for their time.")
+        self.late_records = counter("late_records", "Records dropped for their time.")
         self._shared = counter("shared_model_records", "Records whose key found no room.")
         self._evicted = counter("evicted_keys", "Keys whose state was deleted.")
-        self._split_keys = gauge("split_keys", "Keys found not to follow the partitioning.")
+        self.split_keys = gauge("split_keys", "Keys found not to follow the partitioning.")
         self._opened = counter("incidents_opened", "Incidents opened, of any kind.")
         self._opened_by_kind = {
             "drift": counter("drifts_opened", "Drifts opened."),
@@ -65,31 +65,33 @@ class Metrics:
             "Incidents resolved, by reason.",
             reason=("recovered", "new_normal", "idle"),
         )
-        self._refits = counter("refits", "Refits by outcome.", outcome=("ok", "failed"))
-        self._refit_time = histogram("refit_duration_seconds", "Time of a refit.", _SECONDS)
-        self._iterations = histogram(
+        self.refits = counter("refits", "Refits by outcome.", outcome=("ok", "failed"))
+        self.refit_seconds = histogram("refit_duration_seconds", "Time of a refit.", _SECONDS)
+        self.refit_iterations = histogram(
             "refit_iterations", "Half-quadratic iterations of a refit.", _ITERATIONS
         )
-        self._partitions = gauge("partitions", "Input partitions that this replica owns.")
-        self._stalled = gauge("stalled_partitions", "Owned partitions that cannot make progress.")
-        self._last_poll = gauge("last_poll_timestamp_seconds", "When the poll loop last turned.")
-        self._commits = counter("commits", "Commits by outcome.", outcome=("ok", "failed"))
+        self.partitions = gauge("partitions", "Input partitions that this replica owns.")
+        self.stalled_partitions = gauge(
+            "stalled_partitions", "Owned partitions that cannot make progress."
+        )
+        self.last_poll = gauge("last_poll_timestamp_seconds", "When the poll loop last turned.")
+        self.commits = counter("commits", "Commits by outcome.", outcome=("ok", "failed"))
         self._state_bytes = counter("state_written_bytes", "Bytes committed to the state topic.")
-        self._restore_time = histogram(
+        self.restore_seconds = histogram(
             "restore_duration_seconds", "Time to restore a partition's state.", _SECONDS
         )
-        self._posts = counter(
+        self.alert_requests = counter(
             "alertmanager_requests",
             "Requests to Alertmanager by outcome.",
             outcome=("ok", "rejected", "failed"),
         )
-        self._dropped = counter(
+        self.dropped_alerts = counter(
             "alertmanager_dropped_alerts", "Resolved incidents given up undelivered."
         )
-        self._withheld = counter(
+        self.withheld_alerts = counter(
             "alertmanager_withheld_alerts", "Incidents that opened in records too old to page for."
         )
-        self.loop_turned()
+        self.last_poll.set_to_current_time()
 
     def decoded(self, decoded: Decoded) -> None:
         if decoded.filtered:
@@ -98,9 +100,6 @@ class Metrics:
         for reason, count in collections.Counter(r.reason for r in decoded.rejected).items():
             self._records.labels("dead_letter").inc(count)
             self._dead_letters.labels(reason).inc(count)
-
-    def late(self, count: int) -> None:
-        self._late.inc(count)
 
     def scored(self, output: Output) -> None:
         scores = output.scores[~np.isnan(output.scores)]
@@ -115,7 +114,7 @@ class Metrics:
             self._unopened.labels(reason).inc(count)
 
     def committed(self, events: Iterable[Event] = (), state_bytes: int = 0) -> None:
-        self._commits.labels("ok").inc()
+        self.commits.labels("ok").inc()
         self._state_bytes.inc(state_bytes)
         for event in events:
             if event.type == "opened":
@@ -126,48 +125,13 @@ class Metrics:
             elif event.type == "resolved":
                 self._resolved.labels(event.reason).inc()
 
-    def commit_failed(self) -> None:
-        self._commits.labels("failed").inc()
-
-    def refit_done(self, seconds: float, iterations: int) -> None:
-        self._refits.labels("ok").inc()
-        self._refit_time.observe(seconds)
-        self._iterations.observe(iterations)
-
-    def refit_failed(self) -> None:
-        self._refits.labels("failed").inc()
-
-    def restored(self, seconds: float) -> None:
-        self._restore_time.observe(seconds)
-
-    def loop_turned(self) -> None:
-        self._last_poll.set_to_current_time()
-
-    def partitions(self, count: int) -> None:
-        self._partitions.set(count)
-
     def lag(self, by_partition: Mapping[Any, int]) -> None:
         """Replace the lag of all owned partitions."""
         self._owned.lag = dict(by_partition)
 
-    def stalled(self, count: int) -> None:
-        self._stalled.set(count)
-
     def streams(self, statuses: Statuses, readings: Readings = lambda *_: {}) -> None:
         """Replace the streams of all owned partitions. `readings` is called before this returns."""
         self._owned.update(dict(statuses), readings)
-
-    def split_keys(self, count: int) -> None:
-        self._split_keys.set(count)
-
-    def alerts_posted(self, outcome: Literal["ok", "rejected", "failed"]) -> None:
-        self._posts.labels(outcome).inc()
-
-    def alerts_dropped(self, count: int) -> None:
-        self._dropped.inc(count)
-
-    def alerts_withheld(self, count: int) -> None:
-        self._withheld.inc(count)
 
     def _counter(self, name: str, description: str, **label: Iterable[str]) -> prometheus.Counter:
         """A counter with at most one label, whose values all start at zero."""

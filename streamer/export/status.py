@@ -13,10 +13,12 @@ from streamer.engine import Engine, StreamStatus
 from streamer.events import Event
 from streamer.settings.input import matches
 
+Label = int | str
+"""A partition as logs and metrics name it: its number, or "TOPIC:NUMBER" with several topics."""
 Statuses = Mapping[Any, Sequence[StreamStatus]]
-"""The streams of each owned partition, by its number, or by "TOPIC:NUMBER" with several topics.
-Other threads read it, so replace it, never change it."""
-Place = tuple[int | str, str]
+"""The streams of each owned partition, by its label. Other threads read it, so replace it, never
+change it."""
+StreamId = tuple[Label, str]
 """A stream's partition and key."""
 Learned = dict[str, Any]
 """What `learned_by` gives."""
@@ -74,14 +76,17 @@ class Inspections:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._asked: dict[Place, futures.Future[Learned | None]] = {}
+        self._asked: dict[StreamId, futures.Future[Learned | None]] = {}
 
-    def get(self, places: Sequence[Place]) -> dict[Place, Learned | None]:
+    def get(self, stream_ids: Sequence[StreamId]) -> dict[StreamId, Learned | None]:
         """Leaves out those for which the loop has not answered in time."""
         with self._lock:
-            asked = {place: self._asked.setdefault(place, futures.Future()) for place in places}
+            asked = {
+                stream_id: self._asked.setdefault(stream_id, futures.Future())
+                for stream_id in stream_ids
+            }
         futures.wait(asked.values(), _INSPECTION_WAIT)
-        return {place: future.result() for place, future in asked.items() if future.done()}
+        return {stream_id: future.result() for stream_id, future in asked.items() if future.done()}
 
     def answer(self, inspect: Callable[[Any, str], Learned | None]) -> None:
         """Call on each turn of the loop. `inspect` may raise KeyError for a partition that left."""
@@ -89,14 +94,14 @@ class Inspections:
             return
         with self._lock:
             asked, self._asked = self._asked, {}
-        for place, future in asked.items():
+        for stream_id, future in asked.items():
             try:
-                future.set_result(inspect(*place))
+                future.set_result(inspect(*stream_id))
             except KeyError:
                 future.set_result(None)
 
 
-Inspector = Callable[[Sequence[Place]], Mapping[Place, Learned | None]]
+Inspector = Callable[[Sequence[StreamId]], Mapping[StreamId, Learned | None]]
 
 
 def document(
@@ -121,14 +126,14 @@ def _describe_key(statuses: Statuses, inspector: Inspector, key: str) -> list[di
     found = {(p, key): one for p in sorted(statuses) if (one := stream_of(key, statuses[p]))}
     learned = inspector(list(found))
     return [
-        describe(place[0], stream, learned.get(place))
-        for place, stream in found.items()
-        if stream.key == key or learned.get(place)
+        describe(stream_id[0], stream, learned.get(stream_id))
+        for stream_id, stream in found.items()
+        if stream.key == key or learned.get(stream_id)
     ]
 
 
 def describe(
-    partition: int | str, stream: StreamStatus, learned: Learned | None = None
+    partition: Label, stream: StreamStatus, learned: Learned | None = None
 ) -> dict[str, object]:
     """One stream, ready to be encoded as JSON."""
     model = {

@@ -9,7 +9,7 @@ from streamer.kafka import clients
 from streamer.kafka.admin import ask
 from streamer.kafka.client import Interrupted, Outgoing
 from streamer.kafka.connection import confluent_options
-from streamer.kafka.errors import explained, overheard
+from streamer.kafka.errors import captured_errors, explained
 from streamer.kafka.topics import Survey
 from streamer.settings.kafka import KafkaSettings
 
@@ -43,7 +43,7 @@ def _try_transaction(settings: KafkaSettings, survey: Survey) -> None:
     name = f"{settings.group}:{next(iter(survey.scored))}:check"
     probes = [Outgoing(t.name, b"check", None, 0) for t in survey.present if t.holds_state]
     try:
-        with overheard(), closing(clients.choose(settings).writer(settings, name)) as writer:
+        with captured_errors(), closing(clients.choose(settings).writer(settings, name)) as writer:
             writer.begin()
             try:
                 writer.send(probes)

@@ -121,7 +121,7 @@ def joined(runs: Sequence[Messages]) -> Messages:
     )
 
 
-def weight(messages: Messages) -> int:
+def memory_size(messages: Messages) -> int:
     """The bytes that they take in memory."""
     content = chain(filter(None, messages.values), filter(None, messages.keys))
     return sum(map(len, content)) + MESSAGE_OVERHEAD * len(messages)

@@ -146,28 +146,12 @@ class Writer(Protocol):
         """Drop what is unsent."""
 
 
-class Reader(Protocol):
-    """Reads committed messages without joining the group."""
-
-    def bounds(self, topic: str, partition: int) -> tuple[int, int]:
-        """The first offset, and the one after the last, whether that is committed or not."""
-
-    def seek(self, topic: str, partition: int, offset: int) -> None: ...
-
-    def poll(self, timeout: float) -> tuple[Messages, int]:
-        """Messages of the partition last sought, and the position after them."""
-
-    def close(self) -> None: ...
-
-
 @dataclass(frozen=True)
 class Client:
-    """The numbers are the seconds for which a broker may gather messages for a fetch."""
-
     member: Callable[[KafkaSettings, float, Listener], Member]
+    """The number is the seconds for which a broker may gather messages for a fetch."""
     writer: Callable[[KafkaSettings, str | None], Writer]
     """The text is the transactional id."""
-    reader: Callable[[KafkaSettings, float], Reader]
 
 
 def transactional_id(settings: KafkaSettings, place: Place) -> str:

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
@@ -36,8 +37,9 @@ from streamer.kafka.client import (
     milliseconds,
 )
 from streamer.kafka.connection import REQUEST_BYTES, confluent_options
-from streamer.kafka.python_client import PythonReader, remove_member
-from streamer.kafka.triage import triage
+from streamer.kafka.errors import classified
+from streamer.kafka.python_client import Reader, remove_member
+from streamer.process.threads import complete
 from streamer.records import Messages
 from streamer.settings.kafka import KafkaSettings
 
@@ -47,7 +49,7 @@ _QUEUE_KIB = 8 << 10
 """Decompressed messages past which librdkafka stops fetching."""
 _SLICE = 500
 """Messages taken from librdkafka between two looks at their size."""
-_DISMISS_EVERY = 0.5
+_REMOVE_EVERY = 0.5
 """Seconds between tries to take a former member out of the group."""
 _GROUP_METADATA = struct.Struct("=7si")
 """How librdkafka's group metadata begins: a magic word and the generation. Then come the group
@@ -58,7 +60,7 @@ _PURGED = (KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT)
 
 
 def _failure(error: KafkaError, settings: KafkaSettings) -> Exception:
-    return triage(error.name(), error.str(), settings)
+    return classified(error.name(), error.str(), settings)
 
 
 @contextmanager
@@ -237,12 +239,12 @@ class ConfluentMember:
         if self._member_id and not (self._settings.instance_id or self._generation()):
             self._rejoined_or_closed.clear()
             former, self._member_id = self._member_id, ""
-            threading.Thread(target=self._dismiss, args=[former], daemon=True).start()
+            threading.Thread(target=self._remove_former_member, args=[former], daemon=True).start()
 
-    def _dismiss(self, former: str) -> None:
+    def _remove_former_member(self, former: str) -> None:
         """After a session's time without brokers, librdkafka joins under a new id. Restarted
         brokers still have the old one, and would keep the group waiting for another session."""
-        while not self._rejoined_or_closed.wait(_DISMISS_EVERY):
+        while not self._rejoined_or_closed.wait(_REMOVE_EVERY):
             with suppress(Interrupted, StreamerError):
                 remove_member(self._settings, former)
                 return
@@ -262,16 +264,13 @@ class ConfluentMember:
     def _send_commits(self) -> None:
         while not self._commits.empty():
             offsets, answer = self._commits.get()
-            if answer.set_running_or_notify_cancel():
-                try:
-                    with _translated(self._settings):
-                        for done in self._consumer.commit(offsets=offsets, asynchronous=False):
-                            if done.error:
-                                raise KafkaException(done.error)
-                except (Interrupted, StreamerError) as error:
-                    answer.set_exception(error)
-                else:
-                    answer.set_result(None)
+            complete(answer, partial(self._commit_now, offsets))
+
+    def _commit_now(self, offsets: list[TopicPartition]) -> None:
+        with _translated(self._settings):
+            for done in self._consumer.commit(offsets=offsets, asynchronous=False):
+                if done.error:
+                    raise KafkaException(done.error)
 
     def _consume(self, timeout: float) -> tuple[list[Message], list[Message]]:
         """Messages, and events such as errors. `consume` alone would wait to fill its list."""
@@ -299,7 +298,7 @@ class ConfluentMember:
         elif error.code() in _UNPARSED and place in self._wanted:
             self._unparsed.add(place)
         elif error.code() == KafkaError._FATAL:  # only a duplicate instance id is, to a consumer
-            raise triage("FENCED_INSTANCE_ID", error.str(), self._settings)
+            raise classified("FENCED_INSTANCE_ID", error.str(), self._settings)
         elif isinstance(refusal := _failure(error, self._settings), StreamerError):
             raise refusal
         else:
@@ -308,11 +307,11 @@ class ConfluentMember:
 
     def _read_unparsed(self, place: Place) -> dict[Place, Messages]:
         """librdkafka would fetch such a batch for ever, or skip it without a word."""
-        with closing(PythonReader(self._settings, 0.0, strict=True)) as reader:
-            reader.seek(*place, start := self._wanted[place])
+        with closing(Reader(self._settings, 0.0, strict=True)) as reader:
+            reader.follow({place: (start := self._wanted[place])})
             deadline = time.monotonic() + self._settings.connect_timeout
             while time.monotonic() < deadline:
-                messages, position = reader.poll(0.1)
+                messages, position = reader.read(place, 0.1), reader.position(place)
                 if position > start or not reader.has_more(place):
                     self.seek(place, position)
                     self._ends_reached[place] = position
@@ -404,7 +403,7 @@ class ConfluentWriter:
                 self._producer.begin_transaction()
             except KafkaException as refusal:
                 error, named = refusal.args[0], " or ".join(map(repr, sorted(topics)))
-        return triage(error.name(), f"Write on topic {named}: {error.str()}", self._settings)
+        return classified(error.name(), f"Write on topic {named}: {error.str()}", self._settings)
 
 
-CLIENT = Client(ConfluentMember, ConfluentWriter, PythonReader)
+CLIENT = Client(ConfluentMember, ConfluentWriter)

@@ -1,4 +1,4 @@
-"""Both clients' failures, told in one line that names the cause."""
+"""Both clients' failures: which are worth another try, and one line that names the cause."""
 
 import logging
 import re
@@ -9,10 +9,53 @@ from contextlib import contextmanager
 from kafka import errors
 
 from streamer.errors import StreamerError
+from streamer.kafka.client import Displaced, Interrupted
 from streamer.settings.kafka import KafkaSettings
 
 NO_CONNECTION = (errors.KafkaConnectionError, errors.NodeNotReadyError)
 TIMEOUTS = (errors.KafkaTimeoutError, errors.RequestTimedOutError)
+
+
+def classified(name: str, detail: str, settings: KafkaSettings) -> StreamerError | Interrupted:
+    """`name` is the protocol's for the error, or librdkafka's."""
+    match name:
+        case "FENCED_INSTANCE_ID":
+            return Displaced(
+                f"another replica has kafka.instance_id {settings.instance_id!r}: give each its own"
+            )
+        case "SASL_AUTHENTICATION_FAILED" | "_AUTHENTICATION" if settings.security.uses_tokens:
+            return Interrupted(f"Kafka refused a token, which may have expired ({name})")
+        case "INVALID_SESSION_TIMEOUT":
+            return StreamerError(
+                "kafka.session_timeout is outside the brokers' "
+                "group.min.session.timeout.ms and group.max.session.timeout.ms"
+            )
+        case "INCONSISTENT_GROUP_PROTOCOL":
+            return StreamerError(
+                f"another kind of consumer uses group {settings.group!r}: choose another --group"
+            )
+        case "MESSAGE_SIZE_TOO_LARGE" | "MSG_SIZE_TOO_LARGE" | "RECORD_LIST_TOO_LARGE":
+            return StreamerError(
+                "Kafka refused a record as too large: "
+                "set max.message.bytes=1048588 on the topics that streamer writes to"
+            )
+        case "UNSUPPORTED_VERSION" | "_UNSUPPORTED_FEATURE":
+            return StreamerError(
+                f"the brokers lack a feature ({detail}); "
+                "if they have no transactions, set kafka.guarantee=at_least_once"
+            )
+    if message := refusal(name, detail, settings):
+        return StreamerError(message)
+    return Interrupted(detail)
+
+
+@contextmanager
+def without_retries(settings: KafkaSettings) -> Iterator[None]:
+    """For a command, or the daemon's start, where nothing is tried again."""
+    try:
+        yield
+    except Interrupted as error:
+        raise StreamerError(f"cannot reach Kafka at {settings.brokers}: {error}") from error
 
 
 @contextmanager
@@ -104,7 +147,7 @@ def _failure(name: str, detail: str, settings: KafkaSettings) -> str:
     return f"{unreachable}: {'connection refused' if 'ECONNREFUSED' in detail else detail}"
 
 
-class _Overheard(logging.Handler):
+class _ErrorCapture(logging.Handler):
     """Keeps the exceptions that kafka-python logs, but does not raise, while it connects."""
 
     def __init__(self) -> None:
@@ -116,9 +159,9 @@ class _Overheard(logging.Handler):
 
 
 @contextmanager
-def overheard() -> Iterator[list[errors.KafkaError]]:
+def captured_errors() -> Iterator[list[errors.KafkaError]]:
     """Hold back kafka-python's log, and yield the growing list of the exceptions in it."""
-    logger, handler = logging.getLogger("kafka"), _Overheard()
+    logger, handler = logging.getLogger("kafka"), _ErrorCapture()
     propagate, logger.propagate = logger.propagate, False
     logger.addHandler(handler)
     try:

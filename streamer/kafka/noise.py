@@ -7,7 +7,7 @@ _WARN_WHEN_HEALTHY = ("kafka.net.selector", "kafka.cluster")
 """Of a blocked event loop while a batch is scored, and of no node while a client connects."""
 
 
-class Repeats(logging.Filter):
+class RateLimit(logging.Filter):
     """While a broker is away, either client logs the same failure dozens of times a second."""
 
     def __init__(self) -> None:
@@ -28,9 +28,9 @@ class Repeats(logging.Filter):
         return due
 
 
-def quieten_clients() -> None:
+def limit_client_logs() -> None:
     """Call once logging is set up."""
     for name in _WARN_WHEN_HEALTHY:
         logging.getLogger(name).setLevel(logging.ERROR)
     for handler in logging.getLogger().handlers:
-        handler.addFilter(Repeats())
+        handler.addFilter(RateLimit())

@@ -6,21 +6,22 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from typing import Any
 
-from kafka import KafkaConsumer, KafkaProducer, TopicPartition, errors
+from kafka import KafkaProducer, errors
 
 from streamer.errors import StreamerError
 from streamer.kafka.batches import joined, rows
 from streamer.kafka.client import Place
 from streamer.kafka.connection import python_options
-from streamer.kafka.errors import explain, explained, overheard
+from streamer.kafka.errors import captured_errors, explain, explained, without_retries
 from streamer.kafka.internals import new_client
-from streamer.kafka.python_client import PythonReader
-from streamer.kafka.triage import at_once
+from streamer.kafka.python_client import Reader
 from streamer.records import Messages
 from streamer.settings.kafka import KafkaSettings
 
 _UNACKNOWLEDGED_BYTES = 1 << 20
 _DELIVERY_SECONDS = 60
+_FETCH_WAIT = 0.02
+"""Seconds. A fetch that finds nothing holds up the reader's next partition for this long."""
 
 
 class Sender:
@@ -74,7 +75,7 @@ class Sender:
 @contextmanager
 def sending(settings: KafkaSettings, topic: str) -> Iterator[Sender]:
     """When the block ends without an error, the brokers have every message."""
-    with explained(settings), overheard():
+    with explained(settings), captured_errors():
         options = python_options(
             settings,
             KafkaProducer,
@@ -94,24 +95,14 @@ def sending(settings: KafkaSettings, topic: str) -> Iterator[Sender]:
 
 
 @contextmanager
-def reading(settings: KafkaSettings, topic: str, partitions: int) -> Iterator[KafkaConsumer]:
-    """A consumer of the committed messages of a topic, from their start. It commits nothing."""
-    consumer_options = {
-        "isolation_level": "read_committed",
-        "auto_offset_reset": "earliest",
-        "enable_auto_commit": False,
-        "fetch_max_wait_ms": 100,
-        "max_poll_records": 100_000,
-    }
+def reading(settings: KafkaSettings, **options: Any) -> Iterator[Reader]:
+    """With `group_id=None` it needs no ACL on the group, and cannot tell the group's offsets."""
     with (
-        explained(settings),
-        overheard(),
-        closing(
-            new_client(KafkaConsumer, python_options(settings, KafkaConsumer, **consumer_options))
-        ) as consumer,
+        without_retries(settings),
+        captured_errors(),
+        closing(Reader(settings, _FETCH_WAIT, **options)) as reader,
     ):
-        consumer.assign([TopicPartition(topic, number) for number in range(partitions)])
-        yield consumer
+        yield reader
 
 
 def sample(settings: KafkaSettings, inputs: Mapping[str, int], each: int) -> dict[Place, Messages]:
@@ -121,10 +112,10 @@ def sample(settings: KafkaSettings, inputs: Mapping[str, int], each: int) -> dic
     """
     places = [Place(topic, number) for topic, count in inputs.items() for number in range(count)]
     runs: dict[Place, list[Messages]] = {place: [] for place in places}
-    with at_once(settings), overheard(), closing(PythonReader(settings, 0.05)) as reader:
+    with reading(settings) as reader:
         starts = {}
         for place in places:
-            first, end = reader.bounds(*place)
+            first, end = reader.bounds(place)
             starts[place] = max(first, end - each) if settings.start == "latest" else first
         reader.follow(starts)
         deadline = time.monotonic() + 3 * settings.connect_timeout

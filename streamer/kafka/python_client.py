@@ -3,7 +3,6 @@
 import re
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future
 from contextlib import closing, contextmanager, suppress
 from functools import cached_property, partial
 from typing import Any
@@ -34,8 +33,8 @@ from streamer.kafka.client import (
     milliseconds,
 )
 from streamer.kafka.connection import python_options
-from streamer.kafka.errors import name_of
-from streamer.kafka.triage import triage
+from streamer.kafka.errors import classified, name_of
+from streamer.process.threads import in_thread
 from streamer.records import Messages
 from streamer.settings.kafka import KafkaSettings
 
@@ -61,7 +60,7 @@ def translated(settings: KafkaSettings) -> Iterator[None]:
     except errors.KafkaError as error:
         # After a failure the producer raises a plain KafkaError, with the cause as an argument.
         cause = next((arg for arg in error.args if isinstance(arg, errors.KafkaError)), error)
-        raise triage(name_of(cause), str(cause).removesuffix(": None"), settings) from error
+        raise classified(name_of(cause), str(cause).removesuffix(": None"), settings) from error
 
 
 def connect(settings: KafkaSettings, kind: Any, **own: Any) -> Any:
@@ -106,14 +105,13 @@ class _Consumer:
         self._consumer = connect(
             settings,
             KafkaConsumer,
-            group_id=settings.group,
             enable_auto_commit=False,
             isolation_level="read_committed",
             fetch_max_wait_ms=milliseconds(fetch_wait),
             max_partition_fetch_bytes=fetch_bytes,
             fetch_max_bytes=4 * FETCH_BYTES,
             max_poll_records=poll_bytes // batches.CHUNK_BYTES,
-            **options,
+            **{"group_id": settings.group} | options,
         )
         self._fetches = internals.ChunkedFetches(self._consumer)
 
@@ -134,7 +132,7 @@ class _Consumer:
     def position(self, place: Place) -> int:
         return self._fetches.positions.get(place, 0)
 
-    def _seek(self, place: Place, offset: int) -> None:
+    def seek(self, place: Place, offset: int) -> None:
         if place not in self._consumer.assignment():
             raise Interrupted("the partition has moved on")
         self._fetches.positions[place] = offset
@@ -171,9 +169,6 @@ class PythonMember(_Consumer, AsyncConsumerRebalanceListener):  # type: ignore[m
             return self.fetch(_JOIN_POLL if internals.must_join(self._consumer) else timeout)
         finally:
             self._tell_generation()
-
-    def seek(self, place: Place, offset: int) -> None:
-        self._seek(place, offset)
 
     def commit(self, offsets: Mapping[Place, Position]) -> None:
         with translated(self._settings):
@@ -220,14 +215,15 @@ class PythonMember(_Consumer, AsyncConsumerRebalanceListener):  # type: ignore[m
         )
 
 
-class PythonReader(_Consumer):
+class Reader(_Consumer):
+    """Reads committed messages without joining the group."""
+
     def __init__(
-        self, settings: KafkaSettings, fetch_wait: float, strict: bool = False, **sizes: int
+        self, settings: KafkaSettings, fetch_wait: float, strict: bool = False, **options: Any
     ) -> None:
         """A position that is gone raises OutOfRange if `strict`, or else becomes the first."""
         reset = "none" if strict else "earliest"
-        super().__init__(settings, fetch_wait, auto_offset_reset=reset, **sizes)
-        self._place = Place("", 0)
+        super().__init__(settings, fetch_wait, auto_offset_reset=reset, **options)
         self._admin: Any = None
 
     @cached_property
@@ -236,11 +232,12 @@ class PythonReader(_Consumer):
         options = {"isolation_level": "read_uncommitted", "enable_auto_commit": False}
         return connect(self._settings, KafkaConsumer, **options)
 
-    def bounds(self, topic: str, partition: int) -> tuple[int, int]:
-        place, timeout = TopicPartition(topic, partition), milliseconds(_LOOKUP_TIMEOUT)
+    def bounds(self, place: Place) -> tuple[int, int]:
+        """The first offset, and the one after the last, whether that is committed or not."""
+        asked, timeout = [TopicPartition(*place)], milliseconds(_LOOKUP_TIMEOUT)
         with translated(self._settings):
-            first = self._uncommitted.beginning_offsets([place], timeout)
-            return first[place], self._uncommitted.end_offsets([place], timeout)[place]
+            first = self._uncommitted.beginning_offsets(asked, timeout)
+            return first[place], self._uncommitted.end_offsets(asked, timeout)[place]
 
     def offset_at(self, place: Place, time_ms: int) -> int | None:
         """Of the first message that is no older, if there is one."""
@@ -280,19 +277,15 @@ class PythonReader(_Consumer):
         """Let `fetch` read these partitions, from these offsets."""
         self._consumer.assign([TopicPartition(*place) for place in offsets])
         for place, offset in offsets.items():
-            self._seek(place, offset)
+            self.seek(place, offset)
 
     def has_more(self, place: Place) -> bool:
         """Whether the partition has, or may have, messages that `fetch` has not returned."""
         return place not in self._fetches.ends or self.position(place) < self._fetches.ends[place]
 
-    def seek(self, topic: str, partition: int, offset: int) -> None:
-        self._place = Place(topic, partition)
-        self.follow({self._place: offset})
-
-    def poll(self, timeout: float) -> tuple[Messages, int]:
-        messages = self.fetch(timeout).get(self._place) or batches.columns([])
-        return messages, self.position(self._place)
+    def read(self, place: Place, timeout: float) -> Messages:
+        """`fetch`, for a reader that follows this partition alone."""
+        return self.fetch(timeout).get(place) or batches.columns([])
 
     def close(self) -> None:
         if self._admin:
@@ -362,21 +355,11 @@ class PythonWriter:
 
     def _within(self, seconds: float, step: Callable[[], None]) -> None:
         """The library's transaction calls have no timeout, and cannot be cancelled."""
-        outcome: Future[None] = Future()
-
-        def run() -> None:
-            try:
-                step()
-                outcome.set_result(None)
-            except Exception as error:
-                outcome.set_exception(error)
-
-        threading.Thread(target=run, name="transaction", daemon=True).start()
         try:
             with translated(self._settings):
-                outcome.result(seconds)
+                in_thread(step).result(seconds)
         except TimeoutError:
             raise Interrupted(f"the brokers have not answered for {seconds:g} s") from None
 
 
-CLIENT = Client(PythonMember, PythonWriter, PythonReader)
+CLIENT = Client(PythonMember, PythonWriter)

@@ -175,11 +175,6 @@ def ensure(settings: KafkaSettings, topic: Topic) -> None:
     ask(settings, question)
 
 
-def own_topics(settings: KafkaSettings, partitions: int) -> list[Topic]:
-    """For a single input topic with that many partitions."""
-    return needed_topics(settings, {settings.topic: partitions})
-
-
 def needed_topics(settings: KafkaSettings, scored: Mapping[str, int]) -> list[Topic]:
     """The daemon's own topics, given the partitions of each topic that it scores."""
     widest = max(scored.values(), default=1)

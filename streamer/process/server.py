@@ -4,6 +4,7 @@ import errno
 import socket
 import sys
 import threading
+import time
 from collections.abc import Callable, Mapping
 from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
@@ -14,7 +15,6 @@ import structlog
 
 from streamer.errors import StreamerError
 from streamer.logs import printable
-from streamer.process.health import Health
 from streamer.settings.export import HttpSettings
 
 log = structlog.get_logger()
@@ -34,6 +34,26 @@ Route = Callable[[dict[str, str]], Response]
 
 def text(code: int, line: str) -> Response:
     return Response(code, "text/plain; charset=utf-8", f"{line}\n".encode())
+
+
+class Health:
+    """Written by the poll loop, read by the HTTP thread.
+
+    Live means that the loop turned recently. An idle topic or a broker outage is still live.
+    """
+
+    def __init__(self) -> None:
+        self.ready = False
+        self.stalled: str | None = None
+        """While a partition makes no progress, its topic and the cause."""
+        self._turned: float | None = None
+
+    def loop_turned(self) -> None:
+        self._turned = time.monotonic()
+
+    def still_for(self) -> float:
+        """Seconds since the loop last turned. A start, however slow, is no reason to restart."""
+        return 0.0 if self._turned is None else time.monotonic() - self._turned
 
 
 class Server(ThreadingTCPServer):

@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import compress
 
@@ -10,33 +9,31 @@ import click
 import numpy as np
 
 from streamer.daemon import restore
-from streamer.daemon.commit import Lease
 from streamer.daemon.outbox import with_true_reason
 from streamer.daemon.scorer import new_pipeline
-from streamer.daemon.shared import Label
 from streamer.daemon.watch import View
 from streamer.decode import Decoder, Notice, Rejected, load_priors
 from streamer.decode.locate import partition_of
 from streamer.decode.names import listing
 from streamer.errors import StreamerError
+from streamer.export.status import Label
 from streamer.kafka import admin, plain, topics
 from streamer.kafka.access import verify_access
 from streamer.kafka.client import Place
-from streamer.kafka.errors import overheard
-from streamer.kafka.python_client import PythonReader
-from streamer.kafka.triage import at_once
+from streamer.kafka.python_client import Reader
 from streamer.logs import printable
 from streamer.records import Batch, Feature, Messages, Priors
 from streamer.settings import Settings
 from streamer.stages import all_vectors
-from streamer.state import BadState, Store
+from streamer.state import BadState
 from streamer.state.saved import SavedModels
+from streamer.wording import count
 
 _MOST_FEATURES_SHOWN = 64
 _LABEL_WIDTH = 10
 _LEAST_SIBLINGS = 3
 """Other keys of its fleet that a key needs in its partition, to be judged beside them."""
-_SUSPECTS = {
+_LIKELY_CAUSES = {
     "filtered": "input.filter",
     "no_key": "--key",
     "bad_time": "--time and input.time_format",
@@ -62,12 +59,11 @@ class Findings:
     """The fleets that each key has had. Without `input.fleet`, that is the one fleet ""."""
     key_features: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
 
-    def homes(self) -> dict[str, list[Label]]:
-        """The partitions of each key."""
-        homes = defaultdict(list)
+    def partitions_by_key(self) -> dict[str, list[Label]]:
+        by_key = defaultdict(list)
         for partition, key in self.records:
-            homes[key].append(partition)
-        return homes
+            by_key[key].append(partition)
+        return by_key
 
 
 def check(settings: Settings, sample: int) -> None:
@@ -82,7 +78,7 @@ def check(settings: Settings, sample: int) -> None:
     _say(
         "Topics",
         [
-            *(f"{name}: the input, {_count(n, 'partition')}" for name, n in found.inputs.items()),
+            *(f"{name}: the input, {count(n, 'partition')}" for name, n in found.inputs.items()),
             *(f"{topic.name}: exists" for topic in found.present),
             *(f"{topic.name}: would be created" for topic in found.missing),
         ],
@@ -118,24 +114,22 @@ def _state(settings: Settings, survey: topics.Survey, priors: Priors) -> list[st
     names = [*survey.scored, *(topic.name for topic in survey.present)]
     view = View(found=admin.ask(kafka, lambda client: topics.describe(client, names)))
     outcomes: Counter[str] = Counter()
-    with at_once(kafka), overheard(), closing(PythonReader(kafka, 0.01)) as reader:
+    with plain.reading(kafka) as reader:
         for topic in survey.scored:
             if state := view.found.get(kafka.state_topic_of(topic)):
                 for number in range(min(state.partitions, view.require(topic).partitions)):
                     outcomes[_load(settings, view, reader, Place(topic, number), priors)] += 1
     del outcomes[""]
-    told = [f"{_count(count, 'partition')}: {outcome}" for outcome, count in outcomes.items()]
+    told = [f"{count(number, 'partition')}: {outcome}" for outcome, number in outcomes.items()]
     then = "starts from detector.models" if settings.detector.models else "warms up"
     return told or [f"none is stored, so every stream {then}"]
 
 
-def _load(
-    settings: Settings, view: View, reader: PythonReader, place: Place, priors: Priors
-) -> str:
+def _load(settings: Settings, view: View, reader: Reader, place: Place, priors: Priors) -> str:
     """The offset is read second, since a running daemon may commit meanwhile."""
     state = Place(settings.kafka.state_topic_of(place.topic), place.partition)
     try:
-        if not (stored := Store(restore.state_records(reader, state, Lease(place), [])).read()):
+        if not (stored := restore.read_store(reader, state)[0].read()):
             return ""
         committed = restore.committed_position(reader, place)
         source = restore.offsets(reader, place, committed, view.require(place.topic).id)
@@ -179,8 +173,8 @@ def _decode(
             findings.rejected += ((partition, with_true_reason(one)) for one in decoded.rejected)
             findings.notices += decoded.notices
             if batch := decoded.batch:
-                for index, count in zip(*np.unique_counts(batch.key_index), strict=True):
-                    findings.records[partition, batch.keys[index]] += int(count)
+                for index, number in zip(*np.unique_counts(batch.key_index), strict=True):
+                    findings.records[partition, batch.keys[index]] += int(number)
     return findings
 
 
@@ -207,16 +201,16 @@ def _note_keys(findings: Findings, batch: Batch) -> None:
 
 def _outcomes(findings: Findings, messages: int) -> str:
     return (
-        f"{_count(messages, 'message')}: {_count(findings.records.total(), 'usable record')}, "
+        f"{count(messages, 'message')}: {count(findings.records.total(), 'usable record')}, "
         f"{findings.filtered:,} filtered out, {len(findings.rejected):,} rejected"
     )
 
 
 def _rejections(findings: Findings) -> Iterator[str]:
-    for reason, count in Counter(one.reason for _, one in findings.rejected).most_common():
+    for reason, number in Counter(one.reason for _, one in findings.rejected).most_common():
         partition, first = next(pair for pair in findings.rejected if pair[1].reason == reason)
         place = f"partition {partition}, offset {first.offset}"
-        yield f"{count:,} as {reason}, first at {place}: {first.detail}"
+        yield f"{number:,} as {reason}, first at {place}: {first.detail}"
 
 
 def _features(findings: Findings) -> Iterator[str]:
@@ -239,34 +233,34 @@ def _describe(feature: Feature) -> str:
 def _streams(settings: Settings, findings: Findings) -> Iterator[str]:
     if not findings.records:
         return
-    warmup, homes = settings.detector.warmup, findings.homes()
+    warmup, by_key = settings.detector.warmup, findings.partitions_by_key()
     partitions = Counter(partition for partition, _ in findings.records)
     unit = "vectors" if settings.input.staged else "records"
     if not settings.input.key:
         yield f"one for each partition, scored after its first {warmup:,} {unit}"
         return
     typical = int(np.median(list(findings.records.values())))
-    yield f"{_count(len(homes), 'key')}, each scored after its first {warmup:,} {unit}"
+    yield f"{count(len(by_key), 'key')}, each scored after its first {warmup:,} {unit}"
     if typical < warmup and not settings.input.staged:
         needed = warmup * max(partitions.values())
         yield (
-            f"the median key has {_count(typical, 'record')} in the sample: a partition needs "
+            f"the median key has {count(typical, 'record')} in the sample: a partition needs "
             f"about {needed:,} or more before most are scored"
         )
     if max(partitions.values()) > settings.keys.limit:
         yield f"keys past keys.limit ({settings.keys.limit:,} a partition) would share one model"
     if settings.kafka.rekey:
         yield f"kafka.rekey brings each key's records together in {settings.kafka.rekey_topic}"
-    elif all(len(home) == 1 for home in homes.values()):
+    elif all(len(where) == 1 for where in by_key.values()):
         yield "the key follows the partitioning: each was in one partition"
 
 
 def _fleets(settings: Settings, findings: Findings) -> Iterator[str]:
     """Siblings are keys of one fleet and one partition that have the same features."""
-    given, kafka, homes = settings.input, settings.kafka, findings.homes()
+    given, kafka, by_key = settings.input, settings.kafka, findings.partitions_by_key()
     if given.fleet:
         named = {fleet for fleets in findings.fleets.values() for fleet in fleets} - {""}
-        yield f"{_count(len(named), 'fleet')} by input.fleet"
+        yield f"{count(len(named), 'fleet')} by input.fleet"
         if moving := [key for key, fleets in findings.fleets.items() if len(fleets) > 1]:
             yield (
                 f"{moving[0]!r} is in the fleets {listing(findings.fleets[moving[0]], 4)}: if "
@@ -275,10 +269,10 @@ def _fleets(settings: Settings, findings: Findings) -> Iterator[str]:
     groups: dict[object, list[Label]] = defaultdict(list)
     for key, fleets in findings.fleets.items():
         fleet = next(iter(fleets))
-        home = homes.get(key, [0])[0]
+        where = by_key.get(key, [0])[0]
         if kafka.rekey:
-            home = partition_of(fleet or key, findings.partitions)
-        groups[fleet, frozenset(findings.key_features[key])].append(home)
+            where = partition_of(fleet or key, findings.partitions)
+        groups[fleet, frozenset(findings.key_features[key])].append(where)
     apart = sum(
         size
         for group in groups.values()
@@ -289,37 +283,33 @@ def _fleets(settings: Settings, findings: Findings) -> Iterator[str]:
         needed = ["input.fleet to the field that names a key's fleet"] * (not given.fleet)
         needed += ["kafka.rekey=true"] * (not kafka.rekey)
         yield (
-            f"the partitions spread a fleet too thinly: {apart:,} of {len(homes):,} keys have "
+            f"the partitions spread a fleet too thinly: {apart:,} of {len(by_key):,} keys have "
             f"under {_LEAST_SIBLINGS} siblings in theirs, and are judged alone; "
             + (f"set {' and '.join(needed)}" if needed else "give them a value for input.fleet")
         )
 
 
 def _problem(settings: Settings, findings: Findings) -> str | None:
-    unborn = any(one.reason == "unknown_schema" for _, one in findings.rejected)
+    lacks_births = any(one.reason == "unknown_schema" for _, one in findings.rejected)
     scattered = findings.partitions > 1 and not settings.kafka.rekey
-    if settings.input.format == "sparkplug" and unborn and scattered:
+    if settings.input.format == "sparkplug" and lacks_births and scattered:
         return "Sparkplug data are in partitions that lack their births: set kafka.rekey=true"
     if not findings.records:
         reasons = Counter[str](one.reason for _, one in findings.rejected)
         reasons["filtered"] = findings.filtered
         [(commonest, _)] = reasons.most_common(1)
-        suspect = _SUSPECTS.get(commonest, "input.format, or try a --preset")
+        suspect = _LIKELY_CAUSES.get(commonest, "input.format, or try a --preset")
         return f"no sampled message gives a usable record: check {suspect}"
-    split = {key: home for key, home in findings.homes().items() if len(home) > 1}
+    split = {key: where for key, where in findings.partitions_by_key().items() if len(where) > 1}
     if settings.input.key and split and not settings.kafka.rekey:
-        key, home = next(iter(split.items()))
+        key, where = next(iter(split.items()))
         return (
             f"the topic is not partitioned by --key {','.join(settings.input.key)}: {key!r} is in "
-            f"partitions {home}, and would have a model in each "
-            f"({len(split):,} of {len(findings.homes()):,} keys are split); "
+            f"partitions {where}, and would have a model in each "
+            f"({len(split):,} of {len(findings.partitions_by_key()):,} keys are split); "
             "have the producer send that field as the message key, or set kafka.rekey=true"
         )
     return None
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _say(label: str, lines: Iterable[str]) -> None:

@@ -10,32 +10,22 @@ import re
 import secrets
 import socket
 import time
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import msgspec
-from kafka import KafkaAdminClient, KafkaConsumer
+from kafka import KafkaAdminClient
 from msgspec.structs import replace
 
-from streamer import wording
-from streamer.commands import (
-    LAST_TIME,
-    MAX_COMMAND_BYTES,
-    Answer,
-    Command,
-    Inspect,
-    Judge,
-    Mute,
-    MuteWindow,
-    Reset,
-    Unmute,
-    severity,
-)
+from streamer import commands, wording
+from streamer.commands import Answer, Command, Inspect, Judge, Mute, MuteWindow, Reset, Unmute
 from streamer.errors import StreamerError
 from streamer.events import Verdict
 from streamer.kafka import admin, plain, topics
+from streamer.kafka.client import Place
+from streamer.records import Messages
 from streamer.settings.input import matches
 from streamer.settings.kafka import KafkaSettings
 
@@ -110,19 +100,18 @@ def send(settings: KafkaSettings, command: Command, wait: float, one_will_do: bo
         message = msgspec.json.encode(command)
     except UnicodeEncodeError:
         raise StreamerError("the key is not valid text: check the terminal's encoding") from None
-    if len(message) > MAX_COMMAND_BYTES:
-        raise StreamerError(f"the command is longer than {MAX_COMMAND_BYTES:,} bytes")
-    deaf = admin.ask(settings, lambda client: _verify_topics(client, settings))
-    reply = Reply(silence=deaf or f"No daemon answered within {wording.duration(wait)}")
-    with ExitStack() as stack:
-        if not deaf:
-            consumer = stack.enter_context(plain.reading(settings, settings.answers_topic, 1))
-            for partition, end in consumer.end_offsets(list(consumer.assignment())).items():
-                consumer.seek(partition, end)
+    if len(message) > commands.MAX_COMMAND_BYTES:
+        raise StreamerError(f"the command is longer than {commands.MAX_COMMAND_BYTES:,} bytes")
+    unanswerable = admin.ask(settings, lambda client: _verify_topics(client, settings))
+    reply = Reply(silence=unanswerable or f"No daemon answered within {wording.duration(wait)}")
+    answers = Place(settings.answers_topic, 0)
+    with plain.reading(settings, group_id=None) as reader:
+        if not unanswerable:
+            reader.follow({answers: reader.bounds(answers)[1]})
         with plain.sending(settings, settings.feedback_topic) as producer:
             producer.send(None, message)
-        if not deaf:
-            _listen(consumer, command, reply, wait, one_will_do)
+        if not unanswerable:
+            _listen(partial(reader.read, answers, 0.1), command, reply, wait, one_will_do)
     if reply.other_topics and not reply.answers:
         raise StreamerError(
             f"no daemon of group {settings.group!r} answered for topic {command.topic!r}; "
@@ -147,20 +136,19 @@ def _verify_topics(client: KafkaAdminClient, settings: KafkaSettings) -> str:
 
 
 def _listen(
-    consumer: KafkaConsumer, command: Command, reply: Reply, wait: float, one_will_do: bool
+    read: Callable[[], Messages], command: Command, reply: Reply, wait: float, one_will_do: bool
 ) -> None:
     deadline = time.monotonic() + wait
     while time.monotonic() < deadline:
-        for messages in consumer.poll(timeout_ms=100).values():
-            for message in messages:
-                try:
-                    answer = msgspec.json.decode(message.value or b"", type=Answer)
-                except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-                    continue  # Not written by a daemon, so not meant for this command.
-                if answer.command == command.id and command.topic in ("", answer.topic):
-                    reply.add(answer)
-                elif answer.command == command.id:
-                    reply.other_topics.add(answer.topic)
+        for value in read().values:
+            try:
+                answer = msgspec.json.decode(value or b"", type=Answer)
+            except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+                continue  # Not written by a daemon, so not meant for this command.
+            if answer.command == command.id and command.topic in ("", answer.topic):
+                reply.add(answer)
+            elif answer.command == command.id:
+                reply.other_topics.add(answer.topic)
         # With no topic named, a daemon of the group on another topic may yet have the key.
         if reply.complete and (reply.found or command.topic):
             return
@@ -211,7 +199,9 @@ def inspect(settings: KafkaSettings, key: str | None, limit: int | None, wait: f
 
 
 def _severity(stream: dict[str, Any]) -> tuple[float, float]:
-    return severity((event["score"] for event in stream["open_incidents"]), stream["score"])
+    return commands.severity(
+        (event["score"] for event in stream["open_incidents"]), stream["score"]
+    )
 
 
 def mute(
@@ -220,7 +210,7 @@ def mute(
     """With no `start`, the mute begins now."""
     now = time.time()
     begins = now if start is None else start
-    if not 0 <= begins < begins + length <= LAST_TIME:
+    if not 0 <= begins < begins + length <= commands.LAST_TIME:
         raise StreamerError("a mute must lie between the years 1970 and 9999")
     command = Mute(pattern=pattern, start=begins, end=begins + length)
     reply = send(settings, command, wait, one_will_do="*" not in pattern)

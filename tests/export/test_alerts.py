@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from streamer.errors import StreamerError
 from streamer.events import Contribution, Tally
+from streamer.export.alert_queue import Alert
 from streamer.export.alerts import encode
-from streamer.export.outbox import Alert
 from streamer.settings import Settings
 from streamer.settings.load import load_settings
 from streamer.wording import told_apart

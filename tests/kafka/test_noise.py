@@ -1,10 +1,10 @@
 import logging
 
-from streamer.kafka.noise import Repeats
+from streamer.kafka.noise import RateLimit
 
 
 def test_a_client_repeats_a_line_every_ten_seconds_and_the_daemon_at_will():
-    repeats = Repeats()
+    repeats = RateLimit()
 
     def shown(name, lineno=1, args=()):
         line = {"name": name, "lineno": lineno, "args": args}
@@ -24,5 +24,5 @@ def test_a_client_s_traceback_becomes_the_end_of_its_line():
     error = OSError("100% closed")
     line = {"name": "kafka.net.transport", "msg": "%s: cannot send", "args": ("node-1",)}
     record = logging.makeLogRecord(line | {"exc_info": (OSError, error, None)})
-    assert Repeats().filter(record)
+    assert RateLimit().filter(record)
     assert logging.Formatter().format(record) == "node-1: cannot send: OSError('100% closed')"

@@ -81,5 +81,5 @@ def _environment(brokers: str, name: str, **more: object) -> Environment:
 
 
 def _topic_names(settings: KafkaSettings) -> list[str]:
-    own = (topic.name for topic in topics.own_topics(settings, 1))
+    own = (topic.name for topic in topics.needed_topics(settings, {settings.topic: 1}))
     return [settings.topic, settings.answers_topic, *own]

@@ -33,7 +33,7 @@ class Daemon:
         while not (self.url and self.status()["partitions"]):
             self._require_alive()
             if time.monotonic() > deadline:
-                raise StreamerError(f"the daemon got no partition: {self._last_words()}")
+                raise StreamerError(f"the daemon got no partition: {self._last_log_line()}")
             if logged := _STARTED_AT.search(self._log.read_text()):
                 self.url = logged[1]
             time.sleep(0.1)
@@ -53,7 +53,7 @@ class Daemon:
                 return bytes(response.read())
         except OSError as error:
             self.stop()
-            raise StreamerError(f"the daemon has stopped: {self._last_words()}") from error
+            raise StreamerError(f"the daemon has stopped: {self._last_log_line()}") from error
 
     def stop(self) -> None:
         """It commits what it has before it ends."""
@@ -66,9 +66,9 @@ class Daemon:
 
     def _require_alive(self) -> None:
         if self._process.poll() is not None:
-            raise StreamerError(f"the daemon has stopped: {self._last_words()}")
+            raise StreamerError(f"the daemon has stopped: {self._last_log_line()}")
 
-    def _last_words(self) -> str:
+    def _last_log_line(self) -> str:
         return self._log.read_text().strip().rpartition("\n")[2].removeprefix("Error: ")
 
 

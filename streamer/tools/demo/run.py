@@ -2,15 +2,15 @@
 
 import signal
 import time
-from itertools import chain, islice
-from typing import Any
+from itertools import islice
 
 import msgspec
-from kafka import KafkaConsumer
 
 from streamer import logs
 from streamer.errors import StreamerError
 from streamer.kafka import admin, plain, topics
+from streamer.kafka.client import Place
+from streamer.kafka.python_client import Reader
 from streamer.settings.kafka import KafkaSettings, SecuritySettings
 from streamer.tools.demo import brokers, pumps
 from streamer.tools.demo.daemon import Daemon, running
@@ -52,13 +52,15 @@ def _play(
 ) -> None:
     name = settings.alerts_topic
     partitions = admin.ask(settings, lambda client: topics.existing(client, settings, name, "Read"))
+    places = [Place(name, number) for number in range(partitions)]
     messages = paced(feed, rate)
     deadline = time.monotonic() + len(feed) / rate + _BACKLOG_SECONDS
     with (
         plain.sending(settings, settings.topic) as sender,
-        plain.reading(settings, name, partitions) as alerts,
+        plain.reading(settings, group_id=None) as alerts,
         view.progress,
     ):
+        alerts.follow(dict.fromkeys(places, 0))
         scored = 0
         while scored < len(feed) or daemon.finished() < len(feed):
             if time.monotonic() > deadline:
@@ -67,20 +69,19 @@ def _play(
                 sender.send(None, message)
             sender.flush()
             time.sleep(_PAUSE_SECONDS)
-            _show_alerts(alerts, view)
+            _show_alerts(alerts, places, view)
             streams = [one for one in daemon.status()["streams"] if one["key"] in pumps.PUMPS]
             view.streams(streams)
             scored = sum(stream["records"] for stream in streams)
         daemon.stop()
-        _show_alerts(alerts, view)
+        _show_alerts(alerts, places, view)
 
 
-def _show_alerts(alerts: KafkaConsumer, view: Screen) -> None:
+def _show_alerts(alerts: Reader, places: list[Place], view: Screen) -> None:
     """All that have been published so far, in order of time whatever their partitions."""
-    ends = alerts.end_offsets(list(alerts.assignment()))
-    messages: list[Any] = []
-    while any(alerts.position(partition) < end for partition, end in ends.items()):
-        messages += chain.from_iterable(alerts.poll(timeout_ms=20).values())
-    events = (msgspec.json.decode(message.value, type=ShownEvent) for message in messages)
+    ends, events = {place: alerts.bounds(place)[1] for place in places}, []
+    while any(alerts.position(place) < end for place, end in ends.items()):
+        for messages in alerts.fetch(0.02).values():
+            events += [msgspec.json.decode(one or b"", type=ShownEvent) for one in messages.values]
     for event in sorted(events, key=lambda event: event.time):
         view.event(event)

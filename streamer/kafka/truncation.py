@@ -14,7 +14,7 @@ _LEAST_FIELDS = 32
 """Entries that a table always keeps: more than any of the daemon's messages has fields."""
 
 
-def fitted(value: bytes, key: bytes = b"") -> bytes:
+def truncated(value: bytes, key: bytes = b"") -> bytes:
     """`value` if it fits. Otherwise its long texts, lists and tables lose their ends."""
     room = MAX_RECORD_BYTES - len(key)
     if len(value) > room:

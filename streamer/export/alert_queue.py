@@ -45,7 +45,7 @@ class _Entry:
     owned: bool = True
 
 
-class Outbox:
+class AlertQueue:
     def __init__(self, resend_interval: float, min_firing: float) -> None:
         self._resend = resend_interval
         self._lifetime = RESENDS_TO_EXPIRY * resend_interval

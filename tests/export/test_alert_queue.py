@@ -1,6 +1,6 @@
 import pytest
 
-from streamer.export.outbox import MAX_RESOLVED, Outbox
+from streamer.export.alert_queue import MAX_RESOLVED, AlertQueue
 from tests.support.exported import event
 
 T = 1_800_000_000
@@ -8,7 +8,7 @@ T = 1_800_000_000
 
 @pytest.fixture
 def outbox():
-    return Outbox(resend_interval=60, min_firing=90)
+    return AlertQueue(resend_interval=60, min_firing=90)
 
 
 def deliver(outbox, first, last):
