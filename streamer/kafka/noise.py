@@ -2,6 +2,8 @@
 
 import logging
 
+from kafka import errors
+
 _REPEAT_AFTER = 10.0
 _WARN_WHEN_HEALTHY = ("kafka.net.selector", "kafka.cluster")
 """Of a blocked event loop while a batch is scored, and of no node while a client connects."""
@@ -17,6 +19,8 @@ class RateLimit(logging.Filter):
     def filter(self, record: logging.LogRecord) -> bool:
         if record.name.partition(".")[0] not in ("kafka", "librdkafka"):
             return True
+        if any(map(_is_from_closing, record.args or ())):
+            return False
         # librdkafka's lines all come from one place, and have their kind as the first argument.
         told = record.name == "librdkafka" and isinstance(record.args, tuple) and record.args[:1]
         kind = record.name, told or record.lineno
@@ -26,6 +30,11 @@ class RateLimit(logging.Filter):
             record.msg, record.args = f"{record.getMessage()}: {record.exc_info[1]!r}", ()
             record.exc_info = None
         return due
+
+
+def _is_from_closing(error: object) -> bool:
+    """A client that is closed fails what it has begun with these, and logs that as an error."""
+    return isinstance(error, errors.Cancelled | errors.KafkaConnectionError) and not error.args
 
 
 def limit_client_logs() -> None:

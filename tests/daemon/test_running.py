@@ -24,6 +24,7 @@ def test_a_stop_in_an_incident_hands_over_all_and_feedback_waits(broker, start, 
     first = start(topic, client, forked=False)  # a forked one skips the interpreter's shutdown
     broker.wait_until_consumed(first.group, topic)
     assert first.stop() == 0
+    assert [line for line in first.logs() if line["level"] == "error"] == []
     events = broker.read_json(first.alerts_topic)
     assert events[-1]["type"] != "resolved"
 
