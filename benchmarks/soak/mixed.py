@@ -64,6 +64,9 @@ def trial(stage, client, seed, faults, siblings=False):
         settings = OFTEN | scoring | {"kafka.client": client, "kafka.rekey": rekey}
         shape = {"scattered": rekey, "single": stage == "pivot", "siblings": siblings}
         rate = RATE * (workload.SIBLINGS // 2 if siblings else 1)
+        # However few the faults, each pump gets through its first incident.
+        a_row = workload.SIBLINGS if siblings else 6 if stage == "pivot" else 2
+        shape["at_least"] = a_row * 3 * workload.FAULT_EVERY // 2
         with Site(hosts, cluster, topic, settings, random.Random(seed)) as site:
             with workload.Feed(broker.address, topic, PARTITIONS, rate, **shape):
                 site.recover(scored)

@@ -124,7 +124,7 @@ class Feed(threading.Thread):
     """Inside `with`, sends `rate` messages a second to each partition.
 
     If `scattered`, each goes to any partition. If `staggered`, the partitions' faults take turns.
-    `shape` goes to `messages`.
+    At the end, it makes up each partition's messages to `at_least`. `shape` goes to `messages`.
     """
 
     def __init__(
@@ -136,13 +136,14 @@ class Feed(threading.Thread):
         *,
         scattered=False,
         staggered=False,
+        at_least=0,
         **shape,
     ):
         super().__init__(daemon=True)
         self._producer = KafkaProducer(
             bootstrap_servers=address, reconnect_backoff_max_ms=1000, **IN_ORDER
         )
-        self._topic, self._rate = topic, rate
+        self._topic, self._rate, self._owed = topic, rate, at_least
         self._sources = [messages(partition, **shape) for partition in range(partitions)]
         for partition, source in enumerate(self._sources if staggered else ()):
             list(itertools.islice(source, 2 * FAULT_EVERY * partition // partitions))
@@ -151,10 +152,16 @@ class Feed(threading.Thread):
 
     def run(self):
         while not self._ending.wait(0.1):
-            for partition, source in enumerate(self._sources):
-                for key, value in itertools.islice(source, self._rate // 10):
-                    to = self._chance.randrange(len(self._sources)) if self._chance else partition
-                    self._producer.send(self._topic, value, key, partition=to)
+            self._send(self._rate // 10)
+        while self._owed > 0:
+            self._send(self._rate // 10)
+
+    def _send(self, count):
+        self._owed -= count
+        for partition, source in enumerate(self._sources):
+            for key, value in itertools.islice(source, count):
+                to = self._chance.randrange(len(self._sources)) if self._chance else partition
+                self._producer.send(self._topic, value, key, partition=to)
 
     def __enter__(self):
         self.start()
