@@ -110,8 +110,8 @@ class Assignment:
         log.warning("partitions lost: the group has evicted this replica", partitions=labels)
         self._drop(places)
 
-    def fetch(self, timeout: float) -> None:
-        """Poll, fill the inboxes, and pause the partitions that hold enough."""
+    def fetch(self, timeout: float) -> int:
+        """Poll, fill the inboxes, and pause the partitions that hold enough. Returns the bytes."""
         fetched = {}
         try:
             fetched, self._poll_failure = self.member.poll(timeout), None
@@ -130,8 +130,7 @@ class Assignment:
             self._fetch_again()
             time.sleep(0.2)
         room = max(_LEAST_BATCH_BYTES, _BATCH_BYTES // max(1, len(self.running)))
-        for place, partition in self.running.items():
-            partition.receive(fetched.get(place), room)
+        size = sum(one.receive(fetched.get(place), room) for place, one in self.running.items())
         full = sum(partition.held_bytes for partition in self.running.values()) > _HELD_BYTES
         for place, partition in list(self.running.items()):
             # Pausing throws away what a client has fetched ahead, so a batch gets its turn first.
@@ -143,6 +142,7 @@ class Assignment:
                     self.member.resume(place)
                 except Interrupted as error:
                     self.start_over(place, error)
+        return size
 
     def restore(self) -> None:
         """Run the partitions whose restore has ended, and begin the restores that are due."""

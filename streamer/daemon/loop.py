@@ -22,7 +22,7 @@ def loop(
 ) -> None:
     collector = Collector()
     while not stop.is_set():
-        assignment.fetch(timeout=_wait(assignment, job_finished))
+        fetched = assignment.fetch(timeout=_wait(assignment, job_finished))
         job_finished.clear()
         assignment.restore()
         for partition in list(assignment.running.values()):
@@ -31,7 +31,7 @@ def loop(
             except Interrupted as error:
                 assignment.start_over(partition.place, error)
         monitor.turn()
-        collector.turn()
+        collector.turn(fetched)
 
 
 def _wait(assignment: Assignment, job_finished: threading.Event) -> float:

@@ -19,7 +19,7 @@ log = structlog.get_logger()
 
 _INTERVAL = 1.0
 """Seconds between reports."""
-_SHARE_OF_TIME = 0.004
+_SHARE_OF_TIME = 0.002
 """That may go into listing the streams. With many keys, they are listed less often."""
 _LONGEST_INTERVAL = 10.0
 _NO_FETCH_FOR = 30.0

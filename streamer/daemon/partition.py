@@ -119,10 +119,14 @@ class Partition:
             return _AWAITING_BACKLOG if self._held_back(now) else 0.0
         return IDLE
 
-    def receive(self, messages: Messages | None, room: int) -> None:
-        """Call after every poll. Under a backlog, a batch gathers until it fills `room` bytes."""
+    def receive(self, messages: Messages | None, room: int) -> int:
+        """Call after every poll. Returns the bytes that are new.
+
+        Under a backlog, a batch gathers until it fills `room` bytes.
+        """
         size = self.inbox.put(messages) if messages else 0
         self._gathering = size >= _BACKLOG_BYTES and self.inbox.size < room
+        return size
 
     def passed(self, offset: int) -> None:
         """No message below `offset` is still to come: the rest are transaction markers."""

@@ -43,6 +43,8 @@ _DECOMPRESSORS: dict[int, Callable[[bytes], Callable[[int], bytes]]] = {
     3: lambda data: lz4.frame.LZ4FrameFile(io.BytesIO(data)).read,
     4: lambda data: zstandard.ZstdDecompressor().stream_reader(data, read_across_frames=True).read,
 }
+_ZIGZAG = [(number >> 1) ^ -(number & 1) for number in range(1 << 14)]
+"""What each varint of one or two bytes stands for. A record has five, and few are longer."""
 
 _Message = tuple[bytes | None, bytes | None, int, int]
 """Value, key, offset and timestamp."""
@@ -178,12 +180,14 @@ def _records(batch: bytes) -> Iterator[_Message]:
 
 def _varint(data: bytes, at: int) -> tuple[int, int]:
     """A zigzag-encoded number, and the place after it."""
-    number = data[at]
-    if number > 0x7F:
-        number &= 0x7F
-        for shift in range(7, 70, 7):
-            at += 1
-            number |= (data[at] & 0x7F) << shift
-            if data[at] <= 0x7F:
-                break
-    return (number >> 1) ^ -(number & 1), at + 1
+    if (number := data[at]) < 0x80:
+        return _ZIGZAG[number], at + 1
+    if (second := data[at + 1]) < 0x80:
+        return _ZIGZAG[number - 0x80 + (second << 7)], at + 2
+    number = 0
+    for shift in range(0, 70, 7):
+        number |= (data[at] & 0x7F) << shift
+        at += 1
+        if data[at - 1] < 0x80:
+            break
+    return (number >> 1) ^ -(number & 1), at

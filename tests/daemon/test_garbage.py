@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from streamer.daemon import garbage
+from streamer.kafka.client import POLL_BYTES as FETCH
 
 
 class Cycle:
@@ -20,22 +21,24 @@ def collector():
     gc.unfreeze()
 
 
-@pytest.mark.parametrize(("cost", "interval"), [(0.0, 1.0), (0.05, 10.0)])
-def test_a_lone_cycle_is_freed_by_the_clock_and_later_if_collecting_is_slow(
-    collector, monkeypatch, cost, interval
+@pytest.mark.parametrize(
+    ("cost", "fetched", "interval"), [(0.0, FETCH, 1.0), (0.05, FETCH, 10.0), (0.0, 0, 31.0)]
+)
+def test_a_lone_cycle_is_freed_by_the_clock_and_later_if_collecting_is_slow_or_input_is_scarce(
+    collector, monkeypatch, cost, fetched, interval
 ):
     cpu = iter([0.0, cost] * 2)
     clock = SimpleNamespace(monotonic=lambda: 0.0, thread_time=lambda: next(cpu))
     monkeypatch.setattr(garbage, "time", clock)
     cycle = Cycle()
     watched = weakref.ref(cycle)
-    collector.turn()  # the cycle survives into the oldest generation
+    collector.turn(FETCH)  # the cycle survives into the oldest generation
     del cycle
 
     clock.monotonic = lambda: 0.9 * interval
-    collector.turn()
+    collector.turn(fetched)
     assert watched() is not None
 
     clock.monotonic = lambda: 1.1 * interval
-    collector.turn()
+    collector.turn(fetched)
     assert watched() is None
