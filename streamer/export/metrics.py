@@ -2,6 +2,7 @@
 
 import collections
 from collections.abc import Iterable, Mapping
+from functools import partial
 from importlib.metadata import version
 from typing import Any, get_args
 
@@ -36,7 +37,9 @@ class Metrics:
             }
         )
 
-        counter, gauge, histogram = self._counter, self._gauge, self._histogram
+        counter = self._counter
+        gauge = partial(prometheus.Gauge, namespace="streamer", registry=self.registry)
+        histogram = partial(prometheus.Histogram, namespace="streamer", registry=self.registry)
         self._records = counter(
             "records",
             "Records by what became of them.",
@@ -66,9 +69,11 @@ class Metrics:
             reason=("recovered", "new_normal", "idle"),
         )
         self.refits = counter("refits", "Refits by outcome.", outcome=("ok", "failed"))
-        self.refit_seconds = histogram("refit_duration_seconds", "Time of a refit.", _SECONDS)
+        self.refit_seconds = histogram(
+            "refit_duration_seconds", "Time of a refit.", buckets=_SECONDS
+        )
         self.refit_iterations = histogram(
-            "refit_iterations", "Half-quadratic iterations of a refit.", _ITERATIONS
+            "refit_iterations", "Half-quadratic iterations of a refit.", buckets=_ITERATIONS
         )
         self.partitions = gauge("partitions", "Input partitions that this replica owns.")
         self.stalled_partitions = gauge(
@@ -78,7 +83,7 @@ class Metrics:
         self.commits = counter("commits", "Commits by outcome.", outcome=("ok", "failed"))
         self._state_bytes = counter("state_written_bytes", "Bytes committed to the state topic.")
         self.restore_seconds = histogram(
-            "restore_duration_seconds", "Time to restore a partition's state.", _SECONDS
+            "restore_duration_seconds", "Time to restore a partition's state.", buckets=_SECONDS
         )
         self.alert_requests = counter(
             "alertmanager_requests",
@@ -140,13 +145,3 @@ class Metrics:
             for value in values:
                 counter.labels(value)
         return counter
-
-    def _gauge(self, name: str, description: str) -> prometheus.Gauge:
-        return prometheus.Gauge(name, description, namespace="streamer", registry=self.registry)
-
-    def _histogram(
-        self, name: str, description: str, buckets: tuple[float, ...]
-    ) -> prometheus.Histogram:
-        return prometheus.Histogram(
-            name, description, namespace="streamer", buckets=buckets, registry=self.registry
-        )
