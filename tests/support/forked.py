@@ -7,7 +7,7 @@ import multiprocessing
 import os
 import subprocess
 
-from tests.support.hosts import enter
+from tests.support.hosts import current_namespace, enter
 
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(["streamer.daemon", "tests.support.faults", "tests.support.warm"])
@@ -17,6 +17,7 @@ class Forked:
     """As much of `subprocess.Popen` as tests/support/daemon.py uses."""
 
     def __init__(self, arguments, faults, environment, output, namespace):
+        namespace = namespace or current_namespace()  # The fork server may be in another.
         self._process = _context.Process(
             target=_run, args=(arguments, faults, environment, output, namespace), daemon=True
         )

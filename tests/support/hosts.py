@@ -12,6 +12,11 @@ _NAMESPACES = Path("/run/netns")
 _CLONE_NEWNET = 0x40000000
 
 
+def current_namespace():
+    """The path of the caller's namespace once `Hosts` has been used, and before that None."""
+    return f"/proc/{os.getpid()}/ns/net" if Hosts.used else None
+
+
 def enter(namespace):
     """Move this thread, and all that it starts from now on, to the namespace at this path."""
     with open(namespace) as file:
@@ -21,6 +26,8 @@ def enter(namespace):
 
 class Hosts:
     """Inside `with`, the caller runs on the hub. Hosts 0, 1, ... each have a link to it."""
+
+    used = False
 
     def __init__(self, count):
         self._hub = f"streamer-{uuid.uuid4().hex[:8]}"
@@ -51,6 +58,7 @@ class Hosts:
             _ip(name, "link set hub up")
             self._connect(host)
         enter(_NAMESPACES / self._hub)
+        Hosts.used = True
         return self
 
     def __exit__(self, *_):
