@@ -1,4 +1,4 @@
-"""Log lines about input that is read without error but not put to good use."""
+"""Warnings about input that is read without error, but is mostly not scored or is split badly."""
 
 import collections
 import time
@@ -32,7 +32,7 @@ _REMEDIES = {
 class Advice:
     def __init__(self, settings: Settings, watch: TopicWatch, metrics: Metrics) -> None:
         self._settings, self._watch, self._metrics = settings, watch, metrics
-        self._said_at: dict[str, float] = {}
+        self._logged_at: dict[str, float] = {}
         self._tallies: dict[Label, collections.Counter[str]] = {}
         self._first_seen: dict[str, tuple[Label, bytes | None]] = {}
         self._split: set[str] = set()
@@ -115,6 +115,6 @@ class Advice:
 
     def _warn(self, message: str, kind: str = "", /, **fields: object) -> None:
         now = time.monotonic()
-        if now >= self._said_at.get(message + kind, -_REPEAT_AFTER) + _REPEAT_AFTER:
-            self._said_at[message + kind] = now
+        if now >= self._logged_at.get(message + kind, -_REPEAT_AFTER) + _REPEAT_AFTER:
+            self._logged_at[message + kind] = now
             log.warning(message, **fields)

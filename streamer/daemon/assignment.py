@@ -17,7 +17,7 @@ from streamer.daemon.shared import Shared
 from streamer.errors import StreamerError
 from streamer.export import Label
 from streamer.kafka import client
-from streamer.kafka.client import Displaced, Generation, Interrupted, Member, OutOfRange, Place
+from streamer.kafka.client import Generation, InstanceFenced, Member, OutOfRange, Place, Retriable
 from streamer.process.threads import in_thread
 
 log = structlog.get_logger()
@@ -60,8 +60,8 @@ class Assignment:
         self._shared = shared
         self._readers = Readers(shared.settings.kafka)
         self._member_id = ""
-        self._displaced = False
-        self._displaced_at: list[float] = []
+        self._fenced = False
+        self._fenced_at: list[float] = []
         self._topic_ids: dict[str, str] = {}
         self._topics: Sequence[str] = ()
         self.member = self._new_member()
@@ -86,7 +86,7 @@ class Assignment:
             # A client that is evicted in a join says nothing, though it has lost its partitions.
             self._member_id = generation.member
             for place in list(self._leases):
-                self.start_over(place, Interrupted("this replica has joined the group anew"))
+                self.start_over(place, Retriable("this replica has joined the group anew"))
         self._shared.committer.generation = generation
 
     def assigned(self, places: list[Place]) -> None:
@@ -99,7 +99,7 @@ class Assignment:
         leaving = [self.running[place] for place in places if place in self.running]
         deadline = time.monotonic() + HANDOVER_TIMEOUT
         for action in (Partition.hand_over, Partition.wait_for_commit):
-            leaving = [partition for partition in leaving if _tried(action, partition, deadline)]
+            leaving = [partition for partition in leaving if _succeeds(action, partition, deadline)]
         if owned := set(places).intersection(self.places):
             log.info("partitions handed over", partitions=self._labels([*owned]))
         self._drop(places)
@@ -119,10 +119,10 @@ class Assignment:
             for place in self.running.keys() & error.places:
                 self.start_over(place, error)
             self._fetch_again()
-        except Displaced as error:
-            self._note_displacement(error)
+        except InstanceFenced as error:
+            self._note_fencing(error)
             time.sleep(0.2)
-        except Interrupted as error:
+        except Retriable as error:
             if not self._poll_failure:
                 log.warning("a poll failed", error=str(error))
             since = self._poll_failure.since if self._poll_failure else time.monotonic()
@@ -140,7 +140,7 @@ class Assignment:
                 self.paused.remove(place)
                 try:
                     self.member.resume(place)
-                except Interrupted as error:
+                except Retriable as error:
                     self.start_over(place, error)
         return size
 
@@ -151,7 +151,7 @@ class Assignment:
             if future.done():
                 try:
                     self._run(place, future.result(), now - began)
-                except Interrupted as error:
+                except Retriable as error:
                     label = self._shared.label(place)
                     log.warning("cannot restore yet; retrying", partition=label, error=str(error))
                     self._retry(place, _Failing(began, f"it cannot be restored: {error}"))
@@ -170,24 +170,24 @@ class Assignment:
 
     def follow_topics(self) -> None:
         """Subscribe to a pattern's new topics. Join anew if a topic has been made anew, since a
-        client keeps what it knew of the old one, or if the member has been displaced."""
+        client keeps what it knew of the old one, or if its instance id has been fenced."""
         view = self._shared.watch.view
         known = self._topic_ids.items()
         replaced = {name for name, old in known if view.id(name) not in (None, old)}
         try:
-            if replaced or self._displaced:
+            if replaced or self._fenced:
                 member = self._new_member()
                 if replaced:
                     log.warning("an input topic has been made anew", topics=sorted(replaced))
                 self._drop([place for place in self.places if place.topic in replaced])
                 self._leave()
                 self.member, self._topics, self._topic_ids = member, (), {}
-                self._displaced = False
+                self._fenced = False
             self._subscribe()
-        except Interrupted as error:
+        except Retriable as error:
             log.warning("cannot subscribe yet; retrying", error=str(error))
 
-    def start_over(self, place: Place, error: Interrupted) -> None:
+    def start_over(self, place: Place, error: Retriable) -> None:
         """Forget what the partition has not committed, and take it over like any new one."""
         label = self._shared.label(place)
         log.warning("partition starts over from its last commit", partition=label, error=str(error))
@@ -206,16 +206,13 @@ class Assignment:
         settings = self._shared.settings
         return self._shared.client.member(settings.kafka, settings.daemon.batch_delay, self)
 
-    def _note_displacement(self, error: Displaced) -> None:
+    def _note_fencing(self, error: InstanceFenced) -> None:
         self._drop(self.places)
-        if self._displaced:
+        if self._fenced:
             return
-        now, self._displaced = time.monotonic(), True
-        self._displaced_at = [
-            *(at for at in self._displaced_at if now - at < _DUPLICATE_WITHIN),
-            now,
-        ]
-        if len(self._displaced_at) >= _DUPLICATE_AFTER:
+        now, self._fenced = time.monotonic(), True
+        self._fenced_at = [*(at for at in self._fenced_at if now - at < _DUPLICATE_WITHIN), now]
+        if len(self._fenced_at) >= _DUPLICATE_AFTER:
             raise StreamerError(str(error)) from error
         log.warning("another join has claimed kafka.instance_id; joining again")
 
@@ -240,7 +237,7 @@ class Assignment:
             try:
                 self.member.seek(place, self.running[place].wanted)
                 self.paused.discard(place)
-            except Interrupted as error:
+            except Retriable as error:
                 self.start_over(place, error)
 
     def _run(self, place: Place, restored: Restored, seconds: float) -> None:
@@ -285,7 +282,9 @@ class Assignment:
         return list(map(self._shared.label, sorted(places)))
 
 
-def _tried(action: Callable[[Partition, float], object], one: Partition, deadline: float) -> bool:
+def _succeeds(
+    action: Callable[[Partition, float], object], one: Partition, deadline: float
+) -> bool:
     try:
         action(one, deadline)
     except Exception as error:

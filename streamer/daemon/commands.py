@@ -26,7 +26,7 @@ from streamer.errors import StreamerError
 from streamer.events import Event, Feedback
 from streamer.export.status import describe, learned_by, mutes_of, stream_of
 from streamer.kafka import plain, topics
-from streamer.kafka.client import Interrupted, Place
+from streamer.kafka.client import Place, Retriable
 from streamer.kafka.python_client import Reader
 from streamer.kafka.truncation import truncated
 from streamer.settings import Settings
@@ -104,7 +104,7 @@ class CommandLog:
         while not self._closing.is_set():
             try:
                 self._read_on()
-            except Interrupted as error:
+            except Retriable as error:
                 log.warning("cannot read commands; retrying", error=str(error))
                 self._closing.wait(_RETRY_AFTER)
 
@@ -136,7 +136,7 @@ class CommandLog:
                         self._add(offset, value or b"")
                 self._position = max(self._position, reader.position(place))
                 if messages:
-                    kept = [entry for entry in self._read.entries if _still_matters(entry.command)]
+                    kept = [entry for entry in self._read.entries if _is_needed(entry.command)]
                     self._read = self._read._replace(entries=kept)
 
     def _add(self, offset: int, message: bytes) -> None:
@@ -181,7 +181,7 @@ def _is_awaited(command: Command) -> bool:
     return bool(command.id) and time.time() - command.sent < _ANSWER_WITHIN
 
 
-def _still_matters(command: Command) -> bool:
+def _is_needed(command: Command) -> bool:
     return not isinstance(command, Inspect) or _is_awaited(command)
 
 
@@ -227,7 +227,7 @@ class Commands:
             elif isinstance(command, Inspect):
                 answers = _inspect(command, engine, blank, units_of(self._settings))
             else:
-                answers = [_carry_out(command, engine, self._settings, blank, events)]
+                answers = [_execute(command, engine, self._settings, blank, events)]
                 changed = True
                 if answers[0].found:
                     fields = {k: v for k, v in msgspec.to_builtins(command).items() if v}
@@ -257,7 +257,7 @@ class Commands:
         )
 
 
-def _carry_out(
+def _execute(
     command: Judge | Mute | Unmute | Reset,
     engine: Engine,
     settings: Settings,

@@ -21,10 +21,10 @@ from streamer.export import Metrics
 from streamer.kafka.client import (
     Client,
     Generation,
-    Interrupted,
     Outgoing,
     Place,
     Position,
+    Retriable,
     Writer,
     heartbeat_interval,
     transactional_id,
@@ -43,7 +43,7 @@ _WARN_EVERY = 10.0
 
 @dataclass(eq=False)
 class Lease:
-    """One spell of owning a partition. It is ended before the group can give the partition away."""
+    """One period of owning a partition. It is ended before the group can reassign the partition."""
 
     place: Place
     ended: bool = False
@@ -72,7 +72,7 @@ class Commit:
     state_bytes: int = 0
 
 
-class Replaced(Interrupted):
+class Replaced(Retriable):
     """Nothing of the commit has been written."""
 
     def __init__(self, topic: str) -> None:
@@ -126,7 +126,7 @@ class Committer:
                 waiting, self._writing = list(self._waiting), True
             try:
                 self._try(waiting)
-            except Interrupted as error:
+            except Retriable as error:
                 self._retry_later(error)
             except Exception as error:
                 self._close_writer()
@@ -137,7 +137,7 @@ class Committer:
     def _try(self, waiting: list[Commit]) -> None:
         for commit in waiting:
             if commit.lease.ended:
-                commit.done.set_exception(Interrupted("the partition has moved on"))
+                commit.done.set_exception(Retriable("the partition has moved on"))
         if not (waiting := [commit for commit in waiting if not commit.done.done()]):
             return
         view = self._watch.fresh(0.0 if any(one.checkpoint for one in waiting) else _VIEW_AGE)
@@ -148,7 +148,7 @@ class Committer:
         writer = self._writer_for(commits, view)
         try:
             self._write(writer, commits)
-        except Interrupted:
+        except Retriable:
             self._metrics.commits.labels("failed").inc()
             self._abort(writer)
             raise
@@ -179,7 +179,7 @@ class Committer:
         if self._transactional:
             try:
                 writer.end()
-            except Interrupted as error:  # Only a restore can tell whether it took effect.
+            except Retriable as error:  # Only a restore can tell whether it took effect.
                 for commit in commits:
                     commit.done.set_exception(error)
                 raise
@@ -208,7 +208,7 @@ class Committer:
                 if commit.waits_for_topics:
                     self.problem = cause
                 else:
-                    commit.done.set_exception(Interrupted(cause))
+                    commit.done.set_exception(Retriable(cause))
             else:
                 if checkpoint := commit.checkpoint:
                     commit.state, commit.checkpoint = checkpoint(), None
@@ -222,9 +222,9 @@ class Committer:
     def _membership(self, commits: list[Commit]) -> Generation:
         """The leases are looked at second. If they still hold, they held in that generation."""
         if (generation := self.generation) is None:
-            raise Interrupted(f"this replica is not in group {self._settings.group!r}")
+            raise Retriable(f"this replica is not in group {self._settings.group!r}")
         if any(commit.lease.ended for commit in commits):
-            raise Interrupted("a partition has moved on")
+            raise Retriable("a partition has moved on")
         return generation
 
     def _writer_for(self, commits: list[Commit], view: View) -> Writer:
@@ -241,9 +241,9 @@ class Committer:
                 self._writer = self._client.writer(
                     self._settings, name if self._transactional else None
                 )
-            except Interrupted as error:
+            except Retriable as error:
                 advice = "brokers without transactions need kafka.guarantee=at_least_once"
-                raise Interrupted(f"{error} (if this lasts, {advice})") from error
+                raise Retriable(f"{error} (if this lasts, {advice})") from error
         self._writer_ids |= ids
         return self._writer
 
@@ -253,7 +253,7 @@ class Committer:
             return
         try:
             writer.abort()
-        except Interrupted:
+        except Retriable:
             self._close_writer()
             # If the id's partition has moved, heartbeats tell so before a new writer fences it.
             time.sleep(3 * heartbeat_interval(self._settings))
@@ -263,7 +263,7 @@ class Committer:
             self._writer.close()
         self._writer, self._writer_ids = None, {}
 
-    def _retry_later(self, error: Interrupted) -> None:
+    def _retry_later(self, error: Retriable) -> None:
         self.problem = f"a commit failed: {error}"
         if (now := time.monotonic()) >= self._warn_at:
             self._warn_at = now + _WARN_EVERY

@@ -1,6 +1,6 @@
 """The poll loop. It waits for nothing but messages: all that can be slow runs on a worker.
 
-A trickle is gathered by the brokers, which hold a fetch for `daemon.batch_delay`.
+Slow input is batched by the brokers, which hold a fetch for `daemon.batch_delay`.
 """
 
 import threading
@@ -9,7 +9,7 @@ from streamer.daemon.assignment import Assignment
 from streamer.daemon.garbage import Collector
 from streamer.daemon.monitor import Monitor
 from streamer.daemon.partition import IDLE
-from streamer.kafka.client import Interrupted
+from streamer.kafka.client import Retriable
 
 _SHARED_WAIT = 0.005
 """Seconds to wait for one partition's refit, while another could be receiving."""
@@ -28,7 +28,7 @@ def loop(
         for partition in list(assignment.running.values()):
             try:
                 partition.step()
-            except Interrupted as error:
+            except Retriable as error:
                 assignment.start_over(partition.place, error)
         monitor.turn()
         collector.turn(fetched)

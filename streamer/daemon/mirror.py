@@ -16,7 +16,7 @@ RECENT_TIMES = 31
 SKIPPED = "messages skipped: they are no later than those read before the topic was made anew"
 
 
-class Repeats:
+class Duplicates:
     """Counts off the old messages at the start of one partition."""
 
     def __init__(self, recent_times: Sequence[float]) -> None:

@@ -1,4 +1,4 @@
-"""What the loop tells the outside as it turns: liveness, lag, stalls and the streams' status."""
+"""What the poll loop reports: liveness, lag, stalls and the streams' status."""
 
 import time
 from collections.abc import Mapping, Sequence
@@ -43,7 +43,7 @@ class Monitor:
         self._reported_at, self._list_at = time.monotonic(), 0.0
         self._unfetched: dict[Place, tuple[int, float]] = {}
         """An offset that is there to be fetched, and for how many seconds it has not been."""
-        self._said_at: dict[tuple[str, str], float] = {}
+        self._logged_at: dict[tuple[str, str], float] = {}
 
     def turn(self) -> None:
         self._health.loop_turned()
@@ -122,12 +122,12 @@ class Monitor:
         if not causes and (problem := self._shared.watch.problem):
             stalls = {(topic, problem): [] for topic in self._shared.watch.view.inputs}
         for (topic, cause), partitions in stalls.items():
-            if now - self._said_at.get((topic, cause), -_REPEAT_AFTER) >= _REPEAT_AFTER:
-                self._said_at[topic, cause] = now
+            if now - self._logged_at.get((topic, cause), -_REPEAT_AFTER) >= _REPEAT_AFTER:
+                self._logged_at[topic, cause] = now
                 log.warning("no progress", topic=topic, partitions=partitions, cause=cause)
-        if self._said_at and not stalls:
+        if self._logged_at and not stalls:
             log.info("progress again")
-        self._said_at = {stall: at for stall, at in self._said_at.items() if stall in stalls}
+        self._logged_at = {stall: at for stall, at in self._logged_at.items() if stall in stalls}
         told = "; ".join(f"{topic}: {cause}" for topic, cause in stalls)
         self._health.stalled = told or None
         self._shared.metrics.stalled_partitions.set(max(len(causes), bool(stalls)))

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from streamer.daemon.commands import Commands
 from streamer.daemon.commit import Commit, Lease, Replaced, StateRecords
 from streamer.daemon.inbox import Inbox
-from streamer.daemon.mirror import SKIPPED, Repeats, with_times
+from streamer.daemon.mirror import SKIPPED, Duplicates, with_times
 from streamer.daemon.outbox import Outbox, with_true_reason
 from streamer.daemon.recovery import open_incidents, reconcile
 from streamer.daemon.restore import Restored
@@ -24,7 +24,7 @@ from streamer.decode.locate import Locator
 from streamer.decode.times import TimeReader
 from streamer.events import KafkaSource
 from streamer.kafka.batches import rows
-from streamer.kafka.client import MESSAGE_OVERHEAD, Interrupted, Outgoing, Position
+from streamer.kafka.client import MESSAGE_OVERHEAD, Outgoing, Position, Retriable
 from streamer.pipeline import Result
 from streamer.records import Messages
 from streamer.settings.stages import GatherSettings
@@ -50,7 +50,7 @@ class _Pending(NamedTuple):
 
 
 class Partition:
-    """Only methods with a deadline wait. After Interrupted, close it and restore it anew."""
+    """Only methods with a deadline wait. After Retriable, close it and restore it anew."""
 
     def __init__(self, shared: Shared, lease: Lease, restored: Restored) -> None:
         self.place, self.label = lease.place, shared.label(lease.place)
@@ -72,7 +72,7 @@ class Partition:
             shared.commands, shared.settings, self.place.topic, self.label, self._head
         )
         self._recent_times = self._head.recent_times
-        self._repeats = Repeats(self._recent_times if self._head.skips_repeats else ())
+        self._duplicates = Duplicates(self._recent_times if self._head.skips_repeats else ())
         self._outbox = Outbox(shared.settings.kafka, self.place)
         self._pending: _Pending | None = None
         self._batch: Messages | None = None
@@ -80,7 +80,7 @@ class Partition:
         self._state_is_needed = False
         """Whether the state has changed in a way that re-reading the input would not repeat."""
         self._state_is_lost = False
-        self._gathering = self._resolved_idle = self._expects_moves = False
+        self._filling = self._resolved_idle = self._expects_moves = False
         self._end_at_repartition: int | None = None
         self._flushed_after = self._retry_at = 0.0
         self._registry_failure: str | None = None
@@ -113,19 +113,19 @@ class Partition:
         began = self._pending.began if self._pending else 0.0
         if (self._outbox.records or self.inbox) and now - began < _USUAL_COMMIT:
             return _AWAITING_COMMIT
-        if self._gathering:
+        if self._filling:
             return _AWAITING_BACKLOG
         if self.inbox and not self.scorer.busy:
-            return _AWAITING_BACKLOG if self._held_back(now) else 0.0
+            return _AWAITING_BACKLOG if self._is_blocked(now) else 0.0
         return IDLE
 
     def receive(self, messages: Messages | None, room: int) -> int:
         """Call after every poll. Returns the bytes that are new.
 
-        Under a backlog, a batch gathers until it fills `room` bytes.
+        Under a backlog, a batch grows until it fills `room` bytes.
         """
         size = self.inbox.put(messages) if messages else 0
-        self._gathering = size >= _BACKLOG_BYTES and self.inbox.size < room
+        self._filling = size >= _BACKLOG_BYTES and self.inbox.size < room
         return size
 
     def passed(self, offset: int) -> None:
@@ -137,7 +137,7 @@ class Partition:
         now = time.monotonic()
         self._collect_commit()
         self._prepare_batch(now)
-        if self.inbox and not (self.scorer.busy or self._gathering or self._held_back(now)):
+        if self.inbox and not (self.scorer.busy or self._filling or self._is_blocked(now)):
             self._begin_batch(now)
         if result := self.scorer.finish():
             self._end_batch(result)
@@ -162,9 +162,7 @@ class Partition:
             futures.wait([self._pending.done], max(0.0, deadline - time.monotonic()))
         self._collect_commit()
         if self._pending:
-            raise Interrupted(
-                self._shared.committer.problem or "the brokers did not answer in time"
-            )
+            raise Retriable(self._shared.committer.problem or "the brokers did not answer in time")
 
     def close(self) -> None:
         self.scorer.close()
@@ -259,7 +257,7 @@ class Partition:
             self._state_is_needed |= pipeline.can_dump
             self._resolved_idle = True
 
-    def _held_back(self, now: float) -> bool:
+    def _is_blocked(self, now: float) -> bool:
         """Whether the next batch must wait: for the registry, a command or a commit."""
         if now < self._retry_at:
             return True
@@ -274,7 +272,7 @@ class Partition:
     def _begin_batch(self, now: float) -> None:
         batch = self.inbox.batch(boundary=self._published)
         try:
-            if self._repeats.active and self._skip_repeats(batch):
+            if self._duplicates.active and self._skip_duplicates(batch):
                 return
             self.scorer.begin(batch)
         except Unavailable as error:
@@ -286,16 +284,16 @@ class Partition:
         self._batch_bytes = self.inbox.remove(batch)
         self._schedule.read(self._batch_bytes - MESSAGE_OVERHEAD * len(batch))
 
-    def _skip_repeats(self, batch: Messages) -> bool:
+    def _skip_duplicates(self, batch: Messages) -> bool:
         """False if the batch is to be scored as it is."""
         # `recent_times` are starts, also where records are gathered by their ends.
         given = self._shared.settings.input.model_copy(update={"gather": GatherSettings()})
-        if count := self._repeats.count(Locator(given).locate(batch, TimeReader(given))):
+        if count := self._duplicates.count(Locator(given).locate(batch, TimeReader(given))):
             self.inbox.remove(rows(batch, slice(count)))
             self.position = int(batch.offsets[count - 1]) + 1
             self._shared.metrics.late_records.inc(count)
             self._log.warning(SKIPPED, messages=count, offset=self.position)
-        changed = bool(count) or not self._repeats.active
+        changed = bool(count) or not self._duplicates.active
         self._state_is_needed |= changed
         return changed
 
@@ -332,7 +330,7 @@ class Partition:
             self._commands.mark(self._head),
             offset=self.position,
             recent_times=self._recent_times,
-            skips_repeats=self._repeats.active,
+            skips_repeats=self._duplicates.active,
         )
         parts = self.scorer.pipeline.dump(whole=self._state_is_lost)
         self._state_is_needed = self._state_is_lost = False

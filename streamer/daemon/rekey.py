@@ -20,7 +20,7 @@ import structlog
 from streamer.daemon import restore
 from streamer.daemon.commit import Commit, Lease
 from streamer.daemon.merge import Merge
-from streamer.daemon.mirror import SKIPPED, Repeats, key_numbers, with_times
+from streamer.daemon.mirror import SKIPPED, Duplicates, key_numbers, with_times
 from streamer.daemon.outbox import dead_letter, with_true_reason
 from streamer.daemon.partition import STALLED_AFTER
 from streamer.daemon.shared import Shared
@@ -31,10 +31,10 @@ from streamer.decode.times import TimeReader
 from streamer.kafka.client import (
     MAX_RECORD_BYTES,
     MESSAGE_OVERHEAD,
-    Interrupted,
     Outgoing,
     Place,
     Position,
+    Retriable,
     Unreadable,
 )
 from streamer.kafka.forwarded import Envelope, unwrapped
@@ -43,7 +43,7 @@ from streamer.records import ForwardedKey, Messages
 
 log = structlog.get_logger()
 
-_TURN = 0.1
+_FETCH_WAIT = 0.1
 """Seconds for which a fetch waits."""
 _RETRY_AFTER = 2.0
 _FETCH_BYTES, _POLL_BYTES = 256 << 10, 1 << 20
@@ -98,18 +98,18 @@ class Rekeyer:
 
     def follow(self) -> None:
         """Copy until `close` is called."""
-        while not self._closing.wait(_TURN):
+        while not self._closing.wait(_FETCH_WAIT):
             if not (lease := self.lease) or lease.ended:
                 self._turned_at = time.monotonic()
                 continue
             try:
                 self._settle(lease)
                 reader = Reader(
-                    self._kafka, _TURN, True, fetch_bytes=_FETCH_BYTES, poll_bytes=_POLL_BYTES
+                    self._kafka, _FETCH_WAIT, True, fetch_bytes=_FETCH_BYTES, poll_bytes=_POLL_BYTES
                 )
                 with closing(reader):
                     self._copy(lease, reader)
-            except (Interrupted, Unavailable) as error:
+            except (Retriable, Unavailable) as error:
                 if not lease.ended and str(error) != self._failure:
                     log.warning("re-keying starts over from its last commit", error=str(error))
                 self._failure = str(error)
@@ -135,12 +135,12 @@ class Rekeyer:
         layout, partitions = self._layout(view), view.require(self._kafka.rekey_topic).partitions
         ids = {place.topic: view.found[place.topic].id for place in view.sources}
         if not (starts := {place: self._start(reader, place, ids) for place in view.sources}):
-            raise Interrupted("no input topic exists")
+            raise Retriable("no input topic exists")
         locator = Locator(settings.input)
         done = {place: offset for place, (offset, _) in starts.items()}
         anew = any(not resumed for _, resumed in starts.values())
         copied = self._last_copied(reader, locator, partitions, lease) if anew else {}
-        repeats = {p: Repeats(() if starts[p][1] else copied.get(p, ())) for p in done}
+        duplicates = {p: Duplicates(() if starts[p][1] else copied.get(p, ())) for p in done}
         reader.follow(done)
         log.info("re-keying begins", topics=sorted(ids), to=self._kafka.rekey_topic)
 
@@ -154,17 +154,19 @@ class Rekeyer:
         backlog = False
         while not (lease.ended or self._closing.is_set()) and self._layout(watch.view) == layout:
             began = time.monotonic()
-            for place, messages in reader.fetch(_TURN / 10 if backlog else _TURN).items():
+            for place, messages in reader.fetch(
+                _FETCH_WAIT / 10 if backlog else _FETCH_WAIT
+            ).items():
                 located = locator.locate(messages, clocks[place], place.topic)
                 copies = list(self._copies(place, messages, located, partitions))
-                if count := repeats[place].count(located):
+                if count := duplicates[place].count(located):
                     copies[:count] = [_Copy(place, copy.offset, []) for copy in copies[:count]]
                     self._shared.metrics.late_records.inc(count)
                     log.warning(SKIPPED, **place._asdict(), messages=count)
                 sizes = list(map(_memory_size, copies))
                 merge.put(place, copies, located.times, sizes, waited, key_numbers(located))
             now = self._turned_at = time.monotonic()
-            waited += min(now - began, 2 * _TURN)
+            waited += min(now - began, 2 * _FETCH_WAIT)
             self._collect(wait=False)
 
             if not self._pending and (

@@ -18,7 +18,7 @@ from streamer.daemon.shared import Shared
 from streamer.daemon.watch import View
 from streamer.errors import StreamerError
 from streamer.events import Event, KafkaSource
-from streamer.kafka.client import REQUEST_TIMEOUT, Interrupted, Place, Position
+from streamer.kafka.client import REQUEST_TIMEOUT, Place, Position, Retriable
 from streamer.kafka.python_client import Reader
 from streamer.records import Messages
 from streamer.settings import Settings
@@ -96,7 +96,7 @@ def restore(shared: Shared, readers: Readers, lease: Lease) -> Restored:
     view = shared.watch.fresh(1.0)
     topic, state_topic = view.require(place.topic), view.require(state.topic)
     if place.partition >= state_topic.partitions:
-        raise Interrupted(view.too_narrow.get(state.topic, f"{state.topic} is being widened"))
+        raise Retriable(view.too_small.get(state.topic, f"{state.topic} is being widened"))
     with readers.lend() as reader:
         _stop_if_ended(lease)
         if kafka.guarantee == "exactly_once":
@@ -105,7 +105,7 @@ def restore(shared: Shared, readers: Readers, lease: Lease) -> Restored:
         committed = committed_position(reader, place)
         store, head_time = read_store(reader, state, lease)
         if committed_position(reader, place) != committed:
-            raise Interrupted("another replica is committing for this partition")
+            raise Retriable("another replica is committing for this partition")
         source = offsets(reader, place, committed, topic.id)
         saved = shared.models.offset_in(topic.id, place.partition) if shared.models else None
         blank = blank_head(settings, view, place, start_offset(kafka, source, saved))
@@ -128,8 +128,8 @@ def restore(shared: Shared, readers: Readers, lease: Lease) -> Restored:
 def committed_position(reader: Reader, place: Place) -> Position | None:
     try:
         return reader.committed(place)
-    except Interrupted as error:
-        raise Interrupted(f"no offset for {place.topic}: {error} ({_HANGING})") from error
+    except Retriable as error:
+        raise Retriable(f"no offset for {place.topic}: {error} ({_HANGING})") from error
 
 
 def offsets(reader: Reader, place: Place, committed: Position | None, topic_id: str) -> Offsets:
@@ -195,7 +195,7 @@ def read_to_end(
         if (reached := reader.position(place)) > position:
             position, moved_at = reached, time.monotonic()
         elif time.monotonic() - moved_at > REQUEST_TIMEOUT / 3:
-            raise Interrupted(f"{place.topic} stalls at offset {position} of {end} ({_HANGING})")
+            raise Retriable(f"{place.topic} stalls at offset {position} of {end} ({_HANGING})")
 
 
 def _open_before_rekeying(
@@ -250,7 +250,7 @@ class _KafkaEvent(Event, frozen=True, kw_only=True):
 
 def _stop_if_ended(lease: Lease | None) -> None:
     if lease and lease.ended:
-        raise Interrupted("the partition has moved on")
+        raise Retriable("the partition has moved on")
 
 
 def _differ(one_id: str, other_id: str) -> bool:

@@ -3,8 +3,8 @@
 from streamer.settings.daemon import DaemonSettings
 
 _INPUT_PER_STATE = 2
-"""Bytes of input that pay for a byte of checkpoint. The next checkpoint's size is only known from
-the last one's, so with 1 a state that grows would outweigh the input."""
+"""Bytes of input to be read for each byte of checkpoint. The next checkpoint's size is only known
+from the last one's, so with 1 a state that grows would exceed the input."""
 
 
 class Schedule:

@@ -15,7 +15,7 @@ from kafka import KafkaAdminClient, OffsetSpec, TopicPartition
 
 from streamer.errors import StreamerError
 from streamer.kafka import topics
-from streamer.kafka.client import METADATA_AGE, Interrupted, Place
+from streamer.kafka.client import METADATA_AGE, Place, Retriable
 from streamer.kafka.python_client import connect, translated
 from streamer.kafka.topics import Found, Topic
 from streamer.settings.kafka import KafkaSettings
@@ -40,7 +40,7 @@ class View:
     found: Mapping[str, Found] = field(default_factory=dict)
     problems: Mapping[str, str] = field(default_factory=dict)
     """Why a topic cannot be used."""
-    too_narrow: Mapping[str, str] = field(default_factory=dict)
+    too_small: Mapping[str, str] = field(default_factory=dict)
     """Why a state topic has fewer partitions than its input."""
 
     @property
@@ -61,7 +61,7 @@ class View:
 
     def require(self, topic: str) -> Found:
         if self.id(topic) is None:
-            raise Interrupted(self.problems.get(topic, f"topic {topic!r} is gone"))
+            raise Retriable(self.problems.get(topic, f"topic {topic!r} is gone"))
         return self.found[topic]
 
 
@@ -115,7 +115,7 @@ class TopicWatch:
                 self.fresh(self._interval / 2)
                 with self._asking() as admin:
                     self._ask_offsets(admin)
-            except (Interrupted, StreamerError) as error:
+            except (Retriable, StreamerError) as error:
                 self._failure = f" ({error})"
 
     def close(self) -> None:
@@ -134,7 +134,7 @@ class TopicWatch:
             try:
                 with translated(self._settings):
                     yield self._admin
-            except Interrupted:
+            except Retriable:
                 self._admin.close()  # It may remember a broker that has gone.
                 self._admin = None
                 raise
@@ -148,7 +148,7 @@ class TopicWatch:
         former = map(settings.state_topic_before_rekey, self._inputs if settings.rekey else ())
         found = topics.describe(admin, {*self._inputs, *own, *former})
         problems: dict[str, str] = {}
-        too_narrow: dict[str, str] = {}
+        too_small: dict[str, str] = {}
         for name in set(settings.topic.split(",")).intersection(self._inputs) - found.keys():
             problems[name] = f"the input topic {name!r} has been deleted, or may not be read"
         widest = settings.rekey_partitions or max(
@@ -162,16 +162,16 @@ class TopicWatch:
         verified = {}
         for topic in topics.needed_topics(settings, sizes):
             try:
-                if self._repair(admin, topic, found.get(topic.name), now, too_narrow):
+                if self._repair(admin, topic, found.get(topic.name), now, too_small):
                     verified[topic.name] = found[topic.name].id, topic.partitions
             except StreamerError as error:
                 problems[topic.name] = f"topic {topic.name!r}: {error}"
-        view = View(now, self._inputs, scored, found, problems, too_narrow)
+        view = View(now, self._inputs, scored, found, problems, too_small)
         _log_changes(self.view, view)
         self.view, self._verified, self._failure = view, verified, ""
 
     def _repair(
-        self, admin: Any, topic: Topic, found: Found | None, now: float, too_narrow: dict[str, str]
+        self, admin: Any, topic: Topic, found: Found | None, now: float, too_small: dict[str, str]
     ) -> bool:
         """Whether the topic is as it must be. Raises if it cannot be used at all."""
         if found is None:
@@ -186,9 +186,9 @@ class TopicWatch:
         if topic.holds_state and self._verified.get(topic.name) != (found.id, topic.partitions):
             topics.verify_state(admin, self._settings, topic)
             try:
-                topics.widen(admin, self._settings, topic, found.partitions)
+                topics.add_partitions(admin, self._settings, topic, found.partitions)
             except StreamerError as error:
-                too_narrow[topic.name] = str(error)
+                too_small[topic.name] = str(error)
             return found.partitions >= topic.partitions
         return True
 

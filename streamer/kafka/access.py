@@ -7,7 +7,7 @@ from kafka import KafkaAdminClient, errors
 from streamer.errors import StreamerError
 from streamer.kafka import clients
 from streamer.kafka.admin import ask
-from streamer.kafka.client import Interrupted, Outgoing
+from streamer.kafka.client import Outgoing, Retriable
 from streamer.kafka.connection import confluent_options
 from streamer.kafka.errors import captured_errors, explained
 from streamer.kafka.topics import Survey
@@ -48,9 +48,9 @@ def _try_transaction(settings: KafkaSettings, survey: Survey) -> None:
             try:
                 writer.send(probes)
             finally:
-                with suppress(Interrupted):
+                with suppress(Retriable):
                     writer.abort()
-    except Interrupted as error:
+    except Retriable as error:
         raise StreamerError(
             f"a transaction failed ({error}); "
             "brokers without transactions need kafka.guarantee=at_least_once"

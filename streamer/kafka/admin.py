@@ -1,4 +1,4 @@
-"""First contact with the cluster, where a wrong address or credential shows."""
+"""Admin requests on a new connection, with errors that name a wrong address or credential."""
 
 from collections.abc import Callable
 from typing import TypeVar

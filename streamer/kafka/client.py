@@ -1,6 +1,6 @@
 """All that the daemon asks of a Kafka library.
 
-Any method may raise Interrupted, which is worth another try, or StreamerError, which is not.
+Any method may raise Retriable, which is worth another try, or StreamerError, which is not.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -26,11 +26,11 @@ _PORTION_BYTES = 16 << 20
 """Sent before the acknowledgements are awaited, since a producer buffers all that it is given."""
 
 
-class Interrupted(Exception):
+class Retriable(Exception):
     """A broker is away, or another replica has taken over."""
 
 
-class Displaced(Interrupted):
+class InstanceFenced(Retriable):
     """A later join has claimed this member's instance id. The member is of no more use."""
 
 
@@ -39,7 +39,7 @@ class Place(NamedTuple):
     partition: int
 
 
-class OutOfRange(Interrupted):
+class OutOfRange(Retriable):
     def __init__(self, places: Iterable[Place]) -> None:
         super().__init__("the next offset is no longer in the topic")
         self.places = list(places)

@@ -29,11 +29,11 @@ from streamer.kafka.client import (
     REQUEST_TIMEOUT,
     Client,
     Generation,
-    Interrupted,
     Listener,
     Outgoing,
     Place,
     Position,
+    Retriable,
     milliseconds,
 )
 from streamer.kafka.connection import REQUEST_BYTES, confluent_options
@@ -83,7 +83,7 @@ def _options(settings: KafkaSettings, own: dict[str, Any]) -> dict[str, Any]:
     try:
         return confluent_options(settings, own)
     except StreamerError as error:  # The token server is away, or a file is being replaced.
-        raise Interrupted(str(error)) from error
+        raise Retriable(str(error)) from error
 
 
 def _places(partitions: Iterable[TopicPartition]) -> list[Place]:
@@ -163,7 +163,7 @@ class ConfluentMember:
                 for partition, run in groupby(of_topic, Message.partition):
                     runs.setdefault(Place(topic or "", partition or 0), []).extend(run)
             gone = [place for event in events if (place := self._note(event))]
-            self._tell_generation()
+            self._report_generation()
         if gone:
             raise client.OutOfRange(gone)
         fetched = {place: _columns(run) for place, run in runs.items()}
@@ -207,7 +207,7 @@ class ConfluentMember:
             answer.result(REQUEST_TIMEOUT)
         except TimeoutError:
             answer.cancel()
-            raise Interrupted("the group's coordinator did not answer") from None
+            raise Retriable("the group's coordinator did not answer") from None
 
     def close(self, places: list[Place]) -> None:
         self._revoke(places)
@@ -216,7 +216,7 @@ class ConfluentMember:
             self._consumer.close()
 
     def _assigned(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
-        self._tell_generation()
+        self._report_generation()
         places = _places(partitions)
         # With no offset given, a partition could not be sought until the committed one arrived.
         # With OFFSET_END, a late answer could move it to the end after the seek.
@@ -225,12 +225,12 @@ class ConfluentMember:
         self._listener.assigned(places)
 
     def _revoke(self, places: list[Place]) -> None:
-        self._tell_generation()
+        self._report_generation()
         self._unparsed.difference_update(places)
         handover = threading.Thread(target=self._listener.revoked, args=[places], daemon=True)
         handover.start()
         while handover.is_alive():
-            self._tell_generation()
+            self._report_generation()
             self._send_commits()
             handover.join(0.005)
 
@@ -245,7 +245,7 @@ class ConfluentMember:
         """After a session's time without brokers, librdkafka joins under a new id. Restarted
         brokers still have the old one, and would keep the group waiting for another session."""
         while not self._rejoined_or_closed.wait(_REMOVE_EVERY):
-            with suppress(Interrupted, StreamerError):
+            with suppress(Retriable, StreamerError):
                 remove_member(self._settings, former)
                 return
 
@@ -255,7 +255,7 @@ class ConfluentMember:
             metadata = self._consumer.consumer_group_metadata()
         return generation_in(metadata) if metadata else None
 
-    def _tell_generation(self) -> None:
+    def _report_generation(self) -> None:
         if (generation := self._generation()) and generation.member != self._member_id:
             self._member_id = generation.member
             self._rejoined_or_closed.set()
@@ -316,7 +316,7 @@ class ConfluentMember:
                     self.seek(place, position)
                     self._ends_reached[place] = position
                     return {place: messages} if messages else {}
-        raise Interrupted(f"offset {start} of {place.topic} cannot be read")
+        raise Retriable(f"offset {start} of {place.topic} cannot be read")
 
 
 def _columns(messages: list[Any]) -> Messages:
@@ -372,7 +372,7 @@ class ConfluentWriter:
             if self._undelivered:
                 raise self._cause({record.topic for record in some})
             if unsent:
-                raise Interrupted(f"the brokers have not answered for {REQUEST_TIMEOUT:g} s")
+                raise Retriable(f"the brokers have not answered for {REQUEST_TIMEOUT:g} s")
 
     def send_offsets(self, offsets: Mapping[Place, Position], generation: Generation) -> None:
         with _translated(self._settings):

@@ -9,22 +9,22 @@ from contextlib import contextmanager
 from kafka import errors
 
 from streamer.errors import StreamerError
-from streamer.kafka.client import Displaced, Interrupted
+from streamer.kafka.client import InstanceFenced, Retriable
 from streamer.settings.kafka import KafkaSettings
 
 NO_CONNECTION = (errors.KafkaConnectionError, errors.NodeNotReadyError)
 TIMEOUTS = (errors.KafkaTimeoutError, errors.RequestTimedOutError)
 
 
-def classified(name: str, detail: str, settings: KafkaSettings) -> StreamerError | Interrupted:
+def classified(name: str, detail: str, settings: KafkaSettings) -> StreamerError | Retriable:
     """`name` is the protocol's for the error, or librdkafka's."""
     match name:
         case "FENCED_INSTANCE_ID":
-            return Displaced(
+            return InstanceFenced(
                 f"another replica has kafka.instance_id {settings.instance_id!r}: give each its own"
             )
         case "SASL_AUTHENTICATION_FAILED" | "_AUTHENTICATION" if settings.security.uses_tokens:
-            return Interrupted(f"Kafka refused a token, which may have expired ({name})")
+            return Retriable(f"Kafka refused a token, which may have expired ({name})")
         case "INVALID_SESSION_TIMEOUT":
             return StreamerError(
                 "kafka.session_timeout is outside the brokers' "
@@ -46,7 +46,7 @@ def classified(name: str, detail: str, settings: KafkaSettings) -> StreamerError
             )
     if message := refusal(name, detail, settings):
         return StreamerError(message)
-    return Interrupted(detail)
+    return Retriable(detail)
 
 
 @contextmanager
@@ -54,7 +54,7 @@ def without_retries(settings: KafkaSettings) -> Iterator[None]:
     """For a command, or the daemon's start, where nothing is tried again."""
     try:
         yield
-    except Interrupted as error:
+    except Retriable as error:
         raise StreamerError(f"cannot reach Kafka at {settings.brokers}: {error}") from error
 
 
@@ -94,7 +94,7 @@ def name_of(error: errors.KafkaError) -> str:
 
 
 def refusal(name: str, detail: str, settings: KafkaSettings) -> str | None:
-    """Explain a failure that trying again will not mend. `name` is the protocol's for the error."""
+    """Explain a failure that trying again will not fix. `name` is the protocol's for the error."""
     security, brokers = settings.security, settings.brokers
     who = f"user {security.username!r}" if security.username else "this client"
     match name:

@@ -1,4 +1,4 @@
-"""Keeping the client libraries' log lines from drowning the daemon's own."""
+"""Limits on the client libraries' log lines, which could outnumber the daemon's own."""
 
 import logging
 

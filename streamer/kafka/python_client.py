@@ -25,11 +25,11 @@ from streamer.kafka import batches, client, internals
 from streamer.kafka.client import (
     Client,
     Generation,
-    Interrupted,
     Listener,
     Outgoing,
     Place,
     Position,
+    Retriable,
     milliseconds,
 )
 from streamer.kafka.connection import python_options
@@ -71,7 +71,7 @@ def connect(settings: KafkaSettings, kind: Any, **own: Any) -> Any:
     try:
         options = python_options(settings, kind, **own)
     except StreamerError as error:  # The token server is away, or a file is being replaced.
-        raise Interrupted(str(error)) from error
+        raise Retriable(str(error)) from error
     with translated(settings):
         return internals.new_client(kind, options)
 
@@ -134,7 +134,7 @@ class _Consumer:
 
     def seek(self, place: Place, offset: int) -> None:
         if place not in self._consumer.assignment():
-            raise Interrupted("the partition has moved on")
+            raise Retriable("the partition has moved on")
         self._fetches.positions[place] = offset
         self._consumer.seek(TopicPartition(*place), offset)
         self.resume(place)
@@ -168,7 +168,7 @@ class PythonMember(_Consumer, AsyncConsumerRebalanceListener):  # type: ignore[m
         try:
             return self.fetch(_JOIN_POLL if internals.must_join(self._consumer) else timeout)
         finally:
-            self._tell_generation()
+            self._report_generation()
 
     def commit(self, offsets: Mapping[Place, Position]) -> None:
         with translated(self._settings):
@@ -177,20 +177,20 @@ class PythonMember(_Consumer, AsyncConsumerRebalanceListener):  # type: ignore[m
     def close(self, places: list[Place]) -> None:
         handover = self._hand_over(places)
         while handover.is_alive():
-            self._tell_generation()
+            self._report_generation()
             handover.join(0.005)
         with suppress(errors.KafkaError):
             self._consumer.close(autocommit=False, timeout_ms=3000)
 
     async def on_partitions_assigned(self, assigned: Iterable[Any]) -> None:
-        self._tell_generation()
+        self._report_generation()
         for place in assigned:
             self._consumer.pause(place)
             self._consumer.seek(place, 0)  # or `poll` would wait for the committed offset
         self._listener.assigned(_places(assigned))
 
     async def on_partitions_revoked(self, revoked: Iterable[Any]) -> None:
-        self._tell_generation()
+        self._report_generation()
         handover = self._hand_over(_places(revoked))
         while handover.is_alive():
             await internals.sleep_beside_heartbeats(self._consumer, 0.005)
@@ -204,7 +204,7 @@ class PythonMember(_Consumer, AsyncConsumerRebalanceListener):  # type: ignore[m
         handover.start()
         return handover
 
-    def _tell_generation(self) -> None:
+    def _report_generation(self) -> None:
         """The brokers do not check generation -1, and a new member owns nothing until stable."""
         group = self._consumer.group_metadata()
         if group.state == MemberState.STABLE:
@@ -333,7 +333,7 @@ class PythonWriter:
                         for r in some
                     ]
                 except ValueError as error:  # It has not heard of a topic's new partitions.
-                    raise Interrupted(str(error)) from error
+                    raise Retriable(str(error)) from error
                 self._producer.flush(client.REQUEST_TIMEOUT)
                 for future in futures:  # `flush` only logs a failure
                     future.get(client.REQUEST_TIMEOUT)
@@ -359,7 +359,7 @@ class PythonWriter:
             with translated(self._settings):
                 in_thread(step).result(seconds)
         except TimeoutError:
-            raise Interrupted(f"the brokers have not answered for {seconds:g} s") from None
+            raise Retriable(f"the brokers have not answered for {seconds:g} s") from None
 
 
 CLIENT = Client(PythonMember, PythonWriter)

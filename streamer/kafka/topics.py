@@ -215,7 +215,7 @@ def _survey(admin: KafkaAdminClient, settings: KafkaSettings, validate_only: boo
         (found.present if partitions else found.missing).append(topic)
         if partitions and topic.holds_state:
             verify_state(admin, settings, topic)
-            widen(admin, settings, topic, partitions, validate_only)
+            add_partitions(admin, settings, topic, partitions, validate_only)
     if found.missing:
         create(admin, settings, found.missing, validate_only)
     return found
@@ -230,7 +230,7 @@ def _verify_fencing(admin: KafkaAdminClient, settings: KafkaSettings) -> None:
         )
 
 
-def widen(
+def add_partitions(
     admin: KafkaAdminClient,
     settings: KafkaSettings,
     topic: Topic,

@@ -38,7 +38,7 @@ def show(found: Streams, key: str | None) -> None:
 
 def _overview(found: Streams) -> list[str]:
     rows = [
-        [_name(s), _state(s), _score(s["score"]), _age(s["last_time"]), _news(s, found.units)]
+        [_name(s), _state(s), _score(s["score"]), _age(s["last_time"]), _summary(s, found.units)]
         for s in found.streams
     ]
     rest = found.total - len(rows)
@@ -191,7 +191,7 @@ def _state(stream: Stream) -> str:
     return ", ".join(words + ["muted"] * stream["muted"])
 
 
-def _news(stream: Stream, units: dict[str, str]) -> str:
+def _summary(stream: Stream, units: dict[str, str]) -> str:
     worst = max(stream["open_incidents"], key=lambda event: event["score"], default=None)
     if worst is None:
         return "" if stream["muted"] else stream["unscored"] or ""

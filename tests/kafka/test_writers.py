@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from streamer.kafka import clients
-from streamer.kafka.client import Interrupted, Outgoing
+from streamer.kafka.client import Outgoing, Retriable
 from streamer.settings.kafka import KafkaSettings
 
 
@@ -20,7 +20,7 @@ def test_a_fenced_writer_is_interrupted_and_publishes_nothing(broker, client, to
         fenced.send([Outgoing(topics[0], b"", b"aborted")])
         new_writer(settings, topics[0]).close()
 
-        with pytest.raises(Interrupted):
+        with pytest.raises(Retriable):
             fenced.send([Outgoing(topics[topic_is_new], b"", b"refused")] * 100)
 
     assert not broker.read(topics[0]) + broker.read(topics[1])

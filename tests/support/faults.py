@@ -27,7 +27,7 @@ from streamer.cli import main
 from streamer.daemon import restore
 from streamer.detector import refit
 from streamer.kafka import clients
-from streamer.kafka.client import Interrupted
+from streamer.kafka.client import Retriable
 
 log = structlog.get_logger()
 
@@ -86,7 +86,7 @@ def install(faults):
 
         def troubled_poll(timeout):
             if (fetched := poll(timeout)) and next(polls) % faults["failed_polls"] == 0:
-                raise Interrupted("a planted failure")
+                raise Retriable("a planted failure")
             return fetched
 
         def stuck_poll(timeout):
