@@ -12,7 +12,7 @@ _OBJECTS = 50_000
 _LEAST_INTERVAL = 1.0
 _SHARE_OF_TIME = 0.005
 """Many streams make a collection slow, and then it runs less often."""
-_FETCHED_BYTES, _LONGEST_INTERVAL = 8 << 20, 30.0
+_FETCHED_BYTES, _LONGEST_INTERVAL = 32 << 20, 120.0
 """A collection that is due waits for this much input, but no more than this many seconds."""
 
 

@@ -30,8 +30,9 @@ from streamer.records import Messages
 from streamer.settings.stages import GatherSettings
 from streamer.state import Checkpoint, Record, Store
 
-IDLE, _AWAITING_BACKLOG, _AWAITING_COMMIT = 0.2, 0.05, 0.01
-"""Seconds that the loop may spend in a poll, by what a partition is waiting for."""
+IDLE, _AWAITING_BACKLOG, _AWAITING_COMMIT = 0.25, 0.05, 0.01
+"""Seconds that the loop may spend in a poll, by what a partition is waiting for. The first is above
+the default `daemon.batch_delay`, or every other poll would end just before its fetch does."""
 _USUAL_COMMIT = 1.0
 """Seconds after which the loop no longer expects a commit to end at any moment."""
 STALLED_AFTER = 10.0

@@ -5,7 +5,9 @@ from types import SimpleNamespace
 import pytest
 
 from streamer.daemon import garbage
-from streamer.kafka.client import POLL_BYTES as FETCH
+
+BACKLOG = 32 << 20
+"""Bytes fetched between two turns."""
 
 
 class Cycle:
@@ -22,7 +24,7 @@ def collector():
 
 
 @pytest.mark.parametrize(
-    ("cost", "fetched", "interval"), [(0.0, FETCH, 1.0), (0.05, FETCH, 10.0), (0.0, 0, 31.0)]
+    ("cost", "fetched", "interval"), [(0.0, BACKLOG, 1.0), (0.05, BACKLOG, 10.0), (0.0, 0, 121.0)]
 )
 def test_a_lone_cycle_is_freed_by_the_clock_and_later_if_collecting_is_slow_or_input_is_scarce(
     collector, monkeypatch, cost, fetched, interval
@@ -32,7 +34,7 @@ def test_a_lone_cycle_is_freed_by_the_clock_and_later_if_collecting_is_slow_or_i
     monkeypatch.setattr(garbage, "time", clock)
     cycle = Cycle()
     watched = weakref.ref(cycle)
-    collector.turn(FETCH)  # the cycle survives into the oldest generation
+    collector.turn(BACKLOG)  # the cycle survives into the oldest generation
     del cycle
 
     clock.monotonic = lambda: 0.9 * interval
