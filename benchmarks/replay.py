@@ -1,11 +1,11 @@
 """`streamer replay` as a whole process, beside River's HalfSpaceTrees on rows in memory.
 
-    python -m benchmarks.replay [--rows 600000] [--features 32] [--rounds 5]
+    python -m benchmarks.replay [fleet] [large] [--rows 600000] [--features 32] [--rounds 5]
 
-The replay pays for its start-up, the CSV, timestamps 1 ms apart and refits. HalfSpaceTrees gets
-ready-made dicts, and scores and then learns each. Rates are rows per second of CPU time.
-A shared machine changes speed, so the two take turns of similar length and each has its median.
-Peak memory is the process's largest resident size, at the full file and at a sixth of it.
+`fleet` is 30 simulated compressors for six weeks, at five minutes. `large` is one key with timestamps
+1 ms apart. The replay pays for its start-up, the CSV and refits, in all its processes. HalfSpaceTrees
+gets ready-made dicts, and scores and then learns each. A shared machine changes speed, so the two
+take turns and each has its median. Peak memory is the largest resident size of one process.
 """
 
 import argparse
@@ -18,12 +18,12 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from statistics import median_low
 from typing import NamedTuple
 
 import numpy as np
 
 from benchmarks.markdown import print_table
+from benchmarks.quality import plant
 
 BLOCK = 10_000
 PEER_ROWS = 100_000
@@ -53,6 +53,22 @@ def write_csv(path: Path, rows: int, features: int) -> None:
                 file.write(line % (when, *numbers, label))
 
 
+def write_fleet(path: Path, machines: int, days: int) -> int:
+    """Compressors of as many of the plant's seeds as it takes. Returns the rows."""
+    every = (unit.series for seed in itertools.count() for unit in plant.simulate(seed, 5, days))
+    units = list(itertools.islice((one for one in every if one.family == "compressor"), machines))
+    rows = sorted(
+        (when, f"unit-{number}", *values)
+        for number, unit in enumerate(units)
+        for when, values in zip(unit.times.tolist(), unit.values.round(4).tolist(), strict=True)
+        if not np.isnan(values).any()
+    )
+    with path.open("w", newline="") as file:
+        header = ["time", "unit", *(f"x{name}" for name in units[0].features)]
+        csv.writer(file).writerows([header, *rows])
+    return len(rows)
+
+
 def replay(path: Path, flags: list[str]) -> Cost:
     command = [sys.executable, "-m", "streamer", "replay", path.name, "--time", "time", *flags]
     started = time.perf_counter()
@@ -68,64 +84,60 @@ def replay(path: Path, flags: list[str]) -> Cost:
     return Cost(usage.ru_utime + usage.ru_stime, wall, usage.ru_maxrss * unit / 1e6)
 
 
-def peer_rates(path: Path) -> tuple[float, float]:
-    """HalfSpaceTrees behind the scaler that it needs, and alone on rows already scaled."""
+def peer_cost(path: Path) -> float:
+    """CPU seconds a row of HalfSpaceTrees, one for each key, behind the scaler that it needs."""
     from river import anomaly, preprocessing
 
     with path.open() as file:
-        rows = [
-            {name: float(value) for name, value in row.items() if name.startswith("x")}
-            for row in itertools.islice(csv.DictReader(file), PEER_ROWS)
-        ]
+        lines = list(itertools.islice(csv.DictReader(file), PEER_ROWS))
+    keys = [line.get("unit") for line in lines]
+    rows = [{name: float(x) for name, x in line.items() if name[0] == "x"} for line in lines]
+    models = {key: preprocessing.MinMaxScaler() | anomaly.HalfSpaceTrees(seed=0) for key in {*keys}}
+    for key, row in dict(zip(keys, rows, strict=True)).items():
+        models[key].learn_one(row)  # It builds its trees, which a longer run would hardly notice.
+    started = time.process_time()
+    for key, row in zip(keys, rows, strict=True):
+        models[key].score_one(row)
+        models[key].learn_one(row)
+    return (time.process_time() - started) / len(rows)
 
-    def rate(model, rows):
-        started = time.process_time()
-        for row in rows:
-            model.score_one(row)
-            model.learn_one(row)
-        return len(rows) / (time.process_time() - started)
 
-    scaler = preprocessing.MinMaxScaler()
-    with_scaler = rate(scaler | anomaly.HalfSpaceTrees(seed=0), rows)
-    return with_scaler, rate(anomaly.HalfSpaceTrees(seed=0), [*map(scaler.transform_one, rows)])
+def table(path: Path, rows: int, variants: dict[str, list[str]], rounds: int):
+    peers, runs = [], {name: [] for name in variants}
+    # A child's peak memory starts at its parent's, so River is loaded in a process of its own.
+    with ProcessPoolExecutor(1) as elsewhere:
+        for _ in range(rounds):
+            peers.append(elsewhere.submit(peer_cost, path).result())
+            for name, flags in variants.items():
+                runs[name].append(replay(path, flags))
+    peer = float(np.median(peers))
+    yield [f"{rows:,} rows", "CPU µs a row", "of the first", "wall µs a row", "of it", "peak MB"]
+    yield ["MinMaxScaler and HalfSpaceTrees", f"{1e6 * peer:.1f}", "1.00", "", "", ""]
+    for name, costs in runs.items():
+        cpu, wall, megabytes = np.median(costs, axis=0) / [rows, rows, 1]
+        cells = (cell for one in (cpu, wall) for cell in (f"{1e6 * one:.1f}", f"{one / peer:.2f}"))
+        yield [name, *cells, f"{megabytes:.0f}"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("files", nargs="*", default=["fleet", "large"])
+    parser.add_argument("--days", type=int, default=plant.DAYS)
     parser.add_argument("--rows", type=int, default=600_000)
     parser.add_argument("--features", type=int, default=32)
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
-    sizes = (options.rows // 6, options.rows)
-    variants = {
-        "events only": ["--ignore", "fault"],
-        "all outputs": ["--label", "fault", "--scores", "scores.csv", "--report", "report.html"],
-    }
-    # A child's peak memory starts at its parent's, so River is loaded in a process of its own.
-    with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1) as elsewhere:
-        short, long = paths = [Path(folder, f"{size}.csv") for size in sizes]
-        for path, size in zip(paths, sizes, strict=True):
-            write_csv(path, size, options.features)
-        peers, runs = [], {name: [] for name in variants}
-        for _ in range(options.rounds):
-            peers.append(elsewhere.submit(peer_rates, long).result())
-            for name, flags in variants.items():
-                runs[name].append(replay(long, flags))
-        costs = {
-            name: (replay(short, flags), median_low(runs[name])) for name, flags in variants.items()
-        }
-    with_scaler, alone = np.median(peers, axis=0)
-
-    ratios = ["times scaler + trees", "times the trees"]
-    rows = [["", "rows/s", *ratios, "CPU s", "wall s", *(f"MB at {size:,}" for size in sizes)]]
-    for name, rate in (("scaler + HalfSpaceTrees", with_scaler), ("HalfSpaceTrees alone", alone)):
-        rows.append([name, f"{rate:,.0f}", *[""] * 6])
-    for name, (small, full) in costs.items():
-        rate = options.rows / full.cpu
-        figures = (rate / with_scaler, rate / alone, full.cpu, full.wall)
-        memory = (f"{cost.megabytes:.0f}" for cost in (small, full))
-        rows.append([f"replay, {name}", f"{rate:,.0f}", *(f"{x:.1f}" for x in figures), *memory])
-    print_table(rows)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "rows.csv")
+        if "fleet" in options.files:
+            with ProcessPoolExecutor(1) as elsewhere:
+                rows = elsewhere.submit(write_fleet, path, 30, options.days).result()
+            print_table(table(path, rows, {"replay": ["--key", "unit"]}, options.rounds))
+        if "large" in options.files:
+            write_csv(path, options.rows, options.features)
+            outputs = ["--label", "fault", "--scores", "scores.csv", "--report", "report.html"]
+            variants = {"replay": ["--ignore", "fault"], "with labels, scores and a report": outputs}
+            print_table(table(path, options.rows, variants, options.rounds))
 
 
 if __name__ == "__main__":

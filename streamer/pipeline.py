@@ -5,7 +5,7 @@
 
 import math
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
@@ -63,8 +63,13 @@ class Pipeline:
         explain_all: bool = False,
         bands: bool = False,
         seeds: Seeds | None = None,
+        refits: Callable[[Engine, bool], None] = lambda engine, _: engine.fit_in_place(),
     ) -> None:
-        """The state of `decoder`, if one is given, is dumped and loaded with the rest."""
+        """The state of `decoder`, if one is given, is dumped and loaded with the rest.
+
+        `process` and `finish` leave the refits to `refits`, and tell it whether one is awaited.
+        """
+        self._refits = refits
         zone = settings.input.timezone
         self.engine = Engine(settings, origin, priors, explain_all, bands, zone, seeds=seeds)
         self._settings, self._decoder, self._seeds = settings, decoder, seeds
@@ -191,7 +196,6 @@ class Pipeline:
     def _complete(self) -> Result:
         while True:
             result = self.advance()
-            for refit in self.take_refits():
-                self.deliver(refit, refit.run())
+            self._refits(self.engine, result is None)
             if result:
                 return result

@@ -60,11 +60,13 @@ class Level(NamedTuple):
     """The batch's row before which it is judged."""
     fleet: str
     time: float
+    features: tuple[str, ...]
     values: NDArray[np.float64]
     """(features,) with a counter as its rate."""
     radius: NDArray[np.float64]
     """(features,) the distance from `values` within which three readings in four lie."""
     members: Sequence[str]
+    """Some of them twice."""
     voters: Sequence[str]
     readings: NDArray[np.floating]
     """(voters, features) those that it is the median of, each brought to the fleet's size."""
@@ -78,7 +80,7 @@ class Siblings:
     """(n, 4, features), NaN where unknown: the median of each record's siblings; the distance from
     it within which they agree; that median at the key's own size; and the deviation by which
     the key usually differs from that."""
-    counts: NDArray[np.int64]
+    counts: Sequence[int]
     """(n,) how many siblings there are."""
     fleets: Sequence[str | None]
     """(n,) the key of the fleet's own stream."""

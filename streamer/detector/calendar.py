@@ -1,15 +1,18 @@
 """Each column's mean in each half hour of the last four weeks."""
 
+import math
 from collections.abc import Sequence
+from functools import lru_cache
 
 import msgspec
 import numpy as np
 
-from streamer.model.arrays import DAY, Floats, Rows, index_of, medians, select
+from streamer.model.arrays import DAY, Floats, Rows, index_of, medians, select, zeroed
 from streamer.model.cycles import SLOT, SLOTS, Cycle, find_cycle
 
 DAYS = 28
 """Four of each weekday, so that their median outvotes one fault."""
+_SLOT_NUMBERS = np.arange(SLOTS)[:, None]
 _NEAR_DAYS = 4
 """A record dated further than this from those around it has a wrong clock, and is left out."""
 
@@ -38,7 +41,8 @@ Calendar = dict[int, Day]
 """By local days since 1970."""
 
 
-def with_differences(names: Sequence[str]) -> tuple[str, ...]:
+@lru_cache(maxsize=4096)
+def with_differences(names: tuple[str, ...]) -> tuple[str, ...]:
     """The columns, and then their differences from the siblings."""
     return (*names, *(f"{name}\0difference" for name in names))
 
@@ -46,21 +50,22 @@ def with_differences(names: Sequence[str]) -> tuple[str, ...]:
 def observe(calendar: Calendar, names: tuple[str, ...], local: Floats, rows: Rows) -> None:
     """Take all rows, anomalous ones too: the other days outvote them."""
     values, differences = rows.values, rows.values - rows.siblings
-    today = float(medians(local // DAY))
-    if np.isnan(today):
+    days, slots = np.divmod(local // SLOT, SLOTS)
+    today = float(medians(days))
+    if math.isnan(today):
         return
-    days, begun = local // DAY, calendar.get(int(today))
+    begun = calendar.get(int(today))
     if not np.isnan(differences).all() or (begun and len(begun.names) > len(names)):
-        names, values = with_differences(names), np.hstack([values, differences])
-    for number in np.unique(days[np.abs(days - today) <= _NEAR_DAYS]).astype(int).tolist():
-        own, slots = values[days == number], local[days == number] % DAY // SLOT
+        names, values = with_differences(names), np.concatenate([values, differences], axis=1)
+    for number in sorted({int(day) for day in days.tolist() if abs(day - today) <= _NEAR_DAYS}):
+        own, inside = values[days == number], (slots[days == number] == _SLOT_NUMBERS) * 1.0
         day = calendar[number].select(names) if number in calendar else _blank(names)
-        centre = np.where(np.isnan(day.centre), medians(own), day.centre)
-        inside = (slots == np.arange(SLOTS)[:, None]) * 1.0
+        unknown = np.isnan(day.centre)
+        centre = np.where(unknown, medians(own), day.centre) if unknown.any() else day.centre
         # A float16 counts no further than 2,048, and a mean needs no more.
-        room = day.counts < 1024
-        sums = day.sums + room * (inside @ np.nan_to_num(own - centre)).clip(-1e36, 1e36)
-        counts = day.counts + room * (inside @ ~np.isnan(own))
+        counts = day.counts.astype(np.float32)
+        sums = day.sums + (counts < 1024) * (inside @ zeroed(own - centre)).clip(-1e36, 1e36)
+        counts += (counts < 1024) * (inside @ (1.0 - np.isnan(own)))
         calendar[number] = Day(names, centre, sums.astype(np.float32), counts.astype(np.float16))
     if len(calendar) > DAYS + 1:
         for number in sorted(calendar, key=lambda day: (abs(day - today), day))[DAYS + 1 :]:
@@ -70,7 +75,7 @@ def observe(calendar: Calendar, names: tuple[str, ...], local: Floats, rows: Row
 def forget(calendar: Calendar, start: float, end: float) -> None:
     """Blank the half hours of a fault, between two local times."""
     for number, day in calendar.items():
-        starts = number * DAY + SLOT * np.arange(SLOTS)[:, None]
+        starts = number * DAY + SLOT * _SLOT_NUMBERS
         if (hit := (starts + SLOT > start) & (starts <= end)).any():
             calendar[number] = Day(day.names, day.centre, day.sums * ~hit, day.counts * ~hit)
 

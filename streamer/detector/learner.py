@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import msgspec
 import numpy as np
 
-from streamer.detector.window import SEGMENT_ROWS, SEGMENTS, Sample, Stretch, extend, sample, store
+from streamer.detector.window import SEGMENT_ROWS, SEGMENTS, Sample, Stretch, store, thinned
 from streamer.model import Rows
 from streamer.model.arrays import DAY, HOUR, MINUTE, Floats, Mask, medians
 from streamer.settings.detection import WindowSettings
@@ -32,8 +32,8 @@ _SEGMENT_RECORDS = 1024
 """A segment ends after this many records and its share of `window.span`, or else after a day."""
 _STRAIN_SHARE, _MOST_STRAIN = 0.1, 16.0
 """A refit comes early once the elevated rows over this share add up to so many. 5% are usual."""
-_STALE_SEGMENTS = 4
-"""A model that still fits is kept for this many segments, or for a day and a half."""
+_STALE_SEGMENTS, _STALE_AGE = 4, 1.5 * DAY
+"""A model that still fits is kept for this many segments, or for this long."""
 _GROWTH = 1.15
 """It is also replaced once the stream has had this many times the records."""
 _ADOPT_AFTER = 12 * HOUR
@@ -127,7 +127,7 @@ class Learner(msgspec.Struct, kw_only=True):
         """Begin the window with the clean rows of the warm-up."""
         count = min(-(-len(rows) // SEGMENT_ROWS), SEGMENTS)
         for part in np.array_split(np.arange(len(rows)), count):
-            segment = Sample.of(sample(rows[part], SEGMENT_ROWS), names)
+            segment = thinned(rows[part], names, SEGMENT_ROWS)
             start = int(rows.positions[part[0]])
             store(self.segments, start, segment)
             self._keep_period(segment, self.age * start / seen)
@@ -167,8 +167,7 @@ class Learner(msgspec.Struct, kw_only=True):
             over = calm >= REVIEW_ROWS or calm * self.step >= _ADOPT_AFTER / 4
             lasted = departure.records * self.step
             if not departure.alerted and lasted >= (HOUR if over else _ADOPT_AFTER / 2):
-                assert departure.stretch.rows
-                self.segment.add(departure.stretch.rows.rows(names), names)
+                self.segment.add(departure.stretch.select(names), names)
                 self.refit_wanted |= departure.severity > 0
                 self.departure = None
             elif over:
@@ -191,8 +190,8 @@ class Learner(msgspec.Struct, kw_only=True):
     def adopt(self, seen: int) -> None:
         """The departure joins the ring, so the old regime stays normal until it slides out."""
         assert self.departure
-        store(self.segments, self.segment.start, self.segment.rows)
-        store(self.segments, seen - 1, self.departure.stretch.rows)
+        store(self.segments, self.segment.start, self.segment.packed())
+        store(self.segments, seen - 1, self.departure.stretch.packed())
         self.departure, self.segment = None, Stretch(seen, self.age)
 
     def unlearn(self, since: int, before: Sample, seen: int) -> None:
@@ -211,17 +210,17 @@ class Learner(msgspec.Struct, kw_only=True):
             self._is_full(stretch, seen, settings)
             or self.age - stretch.began >= max(DAY, settings.span / SEGMENTS)
         )
-        if full or self.refit_wanted:
-            store(self.segments, stretch.start, stretch.rows)
+        rows = stretch.packed() if full or self.refit_wanted else None
+        store(self.segments, stretch.start, rows)
         if full:
             self.segment = Stretch(seen, self.age)
-        if not (full and stretch.rows):
+        if not (full and rows):
             return False
         self.unfitted_segments += 1
         if not drifting:
-            self._keep_period(stretch.rows, self.age)
+            self._keep_period(rows, self.age)
         young = seen >= _GROWTH * self.fitted_at
-        old = self.unfitted_segments >= _STALE_SEGMENTS or self.age - self.fitted_age >= 1.5 * DAY
+        old = self.unfitted_segments >= _STALE_SEGMENTS or self.age - self.fitted_age >= _STALE_AGE
         self.refit_wanted |= young or old
         return True
 
@@ -255,16 +254,16 @@ class Learner(msgspec.Struct, kw_only=True):
             if len(self.periods) >= _PERIODS:
                 self.periods, self.ages = self.periods[::2], self.ages[::2]
                 self.period_every *= 2
-            if rows := extend(None, segment.rows(segment.names), segment.names, _PERIOD_ROWS):
-                self.periods.append(rows.compress())
-                self.ages.append(age)
+            rows = thinned(segment.rows(segment.names), segment.names, _PERIOD_ROWS)
+            self.periods.append(rows.compress())
+            self.ages.append(age)
 
     def _depart(self, rows: Rows, scores: Floats, names: Names, lasting: bool) -> Departure:
         """Rows that are `lasting` are no edge: with four times the scores, they begin anew."""
         severity, departure = math.log10(max(float(medians(scores, 1.0)), 1)), self.departure
         change = abs(severity - departure.severity) if departure and lasting else 0
         if departure is None or change > math.log10(4):
-            began = self.age - np.nan_to_num(self.step) * (np.ptp(rows.positions) + BLOCK)
+            began = self.age - (self.step if self.step > 0 else 0) * (np.ptp(rows.positions) + BLOCK)
             departure = self.departure = Departure(Stretch(int(rows.positions[0]), float(began)))
         rows.trends[scores > 2 * 10**severity] = np.nan  # They stand out even from it.
         departure.stretch.add(rows, names)

@@ -14,7 +14,7 @@ import numpy as np
 
 from streamer.detector import step as s
 from streamer.model import Column, Recipe
-from streamer.model.arrays import DAY, HOUR, MINUTE, WEEK, Floats, Ints, Records, quantile, select
+from streamer.model.arrays import DAY, HOUR, MINUTE, WEEK, Floats, Ints, Records, quantile, select, zeroed
 from streamer.model.expectation import INNER
 from streamer.model.recipe import Part
 
@@ -109,7 +109,7 @@ class Maxima(msgspec.Struct):
 
     def usual_gaps(self) -> Floats:
         """(d,) the most records that there usually are from one reading to the next."""
-        gaps = np.sort(np.nan_to_num(self.signals[:, 0, s.GAP]), axis=0)
+        gaps = np.sort(zeroed(self.signals[:, 0, s.GAP]), axis=0)
         return np.asarray(gaps[-min(2, len(gaps))] + 1, np.float64)
 
     def recentre(self, moves: Floats) -> None:

@@ -62,7 +62,7 @@ class Refit:
         if not len(watched):
             raise ValueError("no feature has enough readings")
         columns = tuple(self.spec.columns[i] for i in watched)
-        spec, names = msgspec.structs.replace(self.spec, columns=columns), [c.name for c in columns]
+        spec, names = msgspec.structs.replace(self.spec, columns=columns), tuple(c.name for c in columns)
         today = medians(local_seconds(window.times[-_LEAST_READINGS:], spec.timezone))
         days = self.calendar if spec.recipe.has("calendar") else {}
         cycle = cycle_of(

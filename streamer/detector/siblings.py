@@ -8,7 +8,7 @@ the fleet. A record waits for that only if siblings could bear on it. A key's re
 
 import math
 from collections.abc import Sequence
-from itertools import count
+from itertools import compress, count
 from typing import NamedTuple, Protocol
 
 import msgspec
@@ -42,8 +42,8 @@ class Member(msgspec.Struct):
     counters: Records | None = None
     """As a stream's state, for the rates."""
     time: float = math.nan
-    judged: bool = False
-    """Whether it has been considered for the odd one out."""
+    moments: int = 0
+    """Those at which it has been compared with its siblings."""
 
 
 class Held(msgspec.Struct):
@@ -105,12 +105,8 @@ class Released(NamedTuple):
     labels: Floats | None
 
 
-class _Out(NamedTuple):
-    number: int
-    key: str
-    fleet: Fleet | None = None
-    table: Floats | None = None
-    siblings: int = 0
+_Out = tuple[int, str, Fleet | None, Floats | None, int]
+"""A record's number, key and fleet, its row of `Siblings.table`, and its count of siblings."""
 
 
 class Fleets:
@@ -120,7 +116,7 @@ class Fleets:
         """Of the keys, up to `limit` are in fleets."""
         self.state, self._limit, self._saved = Stored(), limit, saved
         self._out: list[_Out] = []
-        self._levels: list[tuple[Names, Level]] = []
+        self._levels: list[Level] = []
         self._odd: dict[int, tuple[str, float, float, float]] = {}
 
     @property
@@ -132,50 +128,38 @@ class Fleets:
         if not (self._limit or self.state.members):
             return Released(batch, labels)
         state, names = self.state, [one.name for one in batch.features]
-        read = ~np.isnan(batch.values) & [
-            one.kind in ("number", "counter") for one in batch.features
-        ]
-        shapes = (
-            [bytes(row) for row in np.packbits(read, axis=1)]
-            if not (read == read[:1]).all()
-            else [b""] * len(batch)
-        )
+        numeric = [one.kind in ("number", "counter") for one in batch.features]
+        read, shapes = ~np.isnan(batch.values) & numeric, [b""] * len(batch)
+        if not (read == read[:1]).all():
+            shapes = list(map(bytes, np.packbits(read, axis=1)))
         # By a key's fleet, its features and those of a record: all that follows from the three.
         known: dict[tuple[str, Names, bytes], tuple[Fleet, Floats, list[int]]] = {}
         tables: dict[Names, Floats] = {}
-        for row, (index, time) in enumerate(
-            zip(batch.key_index.tolist(), batch.times.tolist(), strict=True)
-        ):
+        counted = {one.name for one in batch.features if one.kind == "counter"}
+        records = zip(batch.key_index.tolist(), batch.times.tolist(), shapes, strict=True)
+        for row, (index, time, shape) in enumerate(records):
             key, name = batch.keys[index], batch.fleets[index] if batch.fleets else ""
-            member, number = state.members.get(key), state.records + row
-            found = (
-                known.get((name, member.features, shapes[row]))
-                if member and member.fleet == name
-                else None
-            )
+            member, found = state.members.get(key), None
+            if member and member.fleet == name:
+                found = known.get((name, member.features, shape))
             if not (found and found[0].count) and (
-                member := self._enrol(key, name, [names[j] for j in np.flatnonzero(read[row])])
+                member := self._enrol(key, name, list(compress(names, read[row])))
             ):
-                places = index_of(member.features, names)
-                if member.features not in tables:
-                    tables[member.features] = select(batch.values, places).astype(np.float64)
-                counters = [
-                    j
-                    for j, at in enumerate(places)
-                    if at >= 0 and batch.features[at].kind == "counter"
-                ]
-                found = state.fleets[_fleet_id(member)], tables[member.features], counters
-                known[name, member.features, shapes[row]] = found
+                if (own := member.features) not in tables:
+                    tables[own] = select(batch.values, index_of(own, names)).astype(np.float64)
+                counters = [j for j, one in enumerate(own) if one in counted]
+                found = state.fleets[_fleet_id(member)], tables[own], counters
+                known[name, own, shape] = found
             if found and member and math.isfinite(time):
-                fleet, values, counters = found[0], found[1][row], found[2]
-                if counters and member.counters is None:
-                    member.counters = blank_state(len(values))
-                for j in counters:
-                    values[j] = rate(member.counters[j], values[j], time)  # type: ignore[index]
-                self._take(fleet, member, key, number, time, values)
+                values = found[1][row]
+                for j in found[2]:
+                    if member.counters is None:
+                        member.counters = blank_state(len(values))
+                    values[j] = rate(member.counters[j], values[j], time)
+                self._take(found[0], member, key, state.records + row, time, values)
             else:
                 self._settle_with(key)
-                self._out.append(_Out(number, key))
+                self._out.append((state.records + row, key, None, None, 0))
         state.records += len(batch)
         return self._released(batch, labels)
 
@@ -254,22 +238,20 @@ class Fleets:
     def _take(
         self, fleet: Fleet, member: Member, key: str, number: int, time: float, values: Floats
     ) -> None:
-        if (gap := time - member.time) > 0:  # The step follows the median gap, quickly at first.
-            step, most = (
-                gap if math.isnan(fleet.step) else fleet.step,
-                1.02 if fleet.records > 256 else 1.5,
-            )
-            fleet.step = min(max(gap, step / most), step * most)
+        step = fleet.step
+        if (gap := time - member.time) > 0 and gap != step:
+            # The step follows the median gap, quickly at first.
+            most = 1.02 if fleet.records > 256 else 1.5
+            step = fleet.step = min(max(gap, step / most), step * most) if step > 0 else gap
         member.time, fleet.records, own = time, fleet.records + 1, None
-        step = fleet.step if fleet.step > 0 else math.inf
+        step = step if step > 0 else math.inf
         for moment in fleet.moments:
-            again = key in moment.keys
-            if moment.readings and (again or fleet.records > moment.until):
+            if moment.readings and (key in moment.keys or fleet.records > moment.until):
                 self._settle(fleet, moment)
-            if not again and -_EARLY < (time - moment.time) / step < _LATE:
+            if -_EARLY < (time - moment.time) / step < _LATE and key not in moment.keys:
                 own = moment
-        own, size = own or self._open(fleet, time), len(fleet.members)
-        own.keys[key] = -1
+        own = own or self._open(fleet, time)
+        own.keys[key], size = -1, len(fleet.members)
         if own.readings is None:
             self._release(fleet, own, key, number, values, None)
             return
@@ -280,7 +262,7 @@ class Fleets:
             if full:
                 self._settle(fleet, own)
         else:
-            self._out.append(_Out(number, key, fleet))
+            self._out.append((number, key, fleet, None, 0))
 
     def _open(self, fleet: Fleet, time: float) -> Moment:
         if len(fleet.moments) >= _OPEN_MOMENTS:
@@ -301,11 +283,9 @@ class Fleets:
             moment.level, aligned, others = votes.vote(np.array(readings), sizes, fleet.step)
             if max(moment.keys.values()) >= 0:  # The fleet's stream needs a record to go with.
                 level = moment.level[votes.MEDIAN], moment.level[votes.RADIUS]
-                everyone = list(dict.fromkeys([*fleet.members, *keys]))
-                found = Level(
-                    len(self._out), fleet.key, moment.time, *level, everyone, keys, aligned
-                )
-                self._levels.append((fleet.features, found))
+                who = [*fleet.members, *keys], keys, aligned
+                where = len(self._out), fleet.key, moment.time, fleet.features
+                self._levels.append(Level(*where, *level, *who))
         for key, values, theirs in zip(keys, readings, others, strict=True):
             number, moment.keys[key] = moment.keys[key], -1
             self._release(fleet, moment, key, number, values, theirs)
@@ -323,82 +303,54 @@ class Fleets:
         members, level, table = self.state.members, moment.level, None
         member = members[key]
         if level is not None:
-            table = votes.learn(
-                member.sizes, values, level, level[votes.MEDIAN] if theirs is None else theirs
-            )
+            theirs = level[votes.MEDIAN] if theirs is None else theirs
+            table = votes.learn(member.sizes, values, level, theirs)
+            member.moments += number >= 0 or member.moments + 1 != votes.ODD_AFTER
         if number < 0:
             return
-        if not member.judged and table is not None and member.sizes["n"].max() >= votes.ODD_AFTER:
-            member.judged = True
+        if table is not None and member.moments == votes.ODD_AFTER:
             others = [members.get(one) for one in fleet.members[: 2 * _MOST_VOTES] if one != key]
             alike = [one.sizes for one in others if one and one.features == member.features]
             if odd := votes.odd_feature(member.sizes, alike):
                 self._odd[len(self._out)] = member.features[odd[0]], *odd[1:]
-        self._out.append(
-            _Out(number, key, fleet, table, max(len(fleet.members), len(moment.keys)) - 1)
-        )
+        self._out.append((number, key, fleet, table, max(len(fleet.members), len(moment.keys)) - 1))
 
     def _released(self, batch: Batch, labels: Floats | None) -> Released:
         """Hold the batch's records that wait, and make a batch of those that have come out."""
         out, levels, odd, held = self._out, self._levels, self._odd, self.state.held
         self._out, self._levels, self._odd = [], [], {}
-        first, numbers = (
-            self.state.records - len(batch),
-            np.array([one.number for one in out], np.int64),
-        )
-        rows, waiting = numbers - first, np.ones(len(batch), bool)
+        numbers, keys, fleets, tables, counts = zip(*out, strict=True) if out else [()] * 5
+        first = self.state.records - len(batch)
+        rows, waiting = np.array(numbers, np.int64) - first, np.ones(len(batch), bool)
         waiting[rows[rows >= 0]] = False
         for row in np.flatnonzero(waiting).tolist():
             held[first + row] = _hold(batch, labels, row)
-        earlier = [held.pop(number) for number in numbers[rows < 0].tolist()]
+        earlier = [held.pop(first + row) for row in rows[rows < 0].tolist()]
         rows[rows < 0] = len(batch) + np.arange(len(earlier))
         whole, labels = _appended(batch, labels, earlier)
 
-        names, keys = (
-            [one.name for one in whole.features],
-            {key: at for at, key in enumerate(dict.fromkeys(one.key for one in out))},
-        )
-        table, groups = np.full((len(out), 4, len(names)), np.nan), dict[Names, list[int]]()
-        for row, one in enumerate(out):
-            if one.fleet and one.table is not None:
-                groups.setdefault(one.fleet.features, []).append(row)
-        places = {
-            features: index_of(names, features)
-            for features in {*groups, *(one for one, _ in levels)}
-        }
+        names, groups = [one.name for one in whole.features], dict[Names, list[int]]()
+        table = np.full((len(out), 4, len(names)), np.nan)
+        for row, fleet in enumerate(fleets):
+            if tables[row] is not None:
+                groups.setdefault(fleet.features, []).append(row)
         for features, own in groups.items():
-            table[own] = select(np.array([out[row].table for row in own]), places[features])
-        placed = [one if list(own) == names else _placed(one, places[own]) for own, one in levels]
-        counts = np.array([one.siblings for one in out], np.int64)
-        siblings = Siblings(
-            table, counts, [one.fleet.key if one.fleet else None for one in out], placed, odd
-        )
-        context = (
-            _Context(batch, earlier, rows)
-            if batch.context is not None or any(one.context for one in earlier)
-            else None
-        )
-        index = np.array([keys[one.key] for one in out], np.int64)
+            table[own] = select(np.array([tables[row] for row in own]), index_of(names, features))
+        places = {key: at for at, key in enumerate(dict.fromkeys(keys))}
+        told = batch.context is not None or any(one.context for one in earlier)
         released = Batch(
             whole.values[rows],
             whole.times[rows],
             whole.offsets[rows],
             whole.items[rows],
-            index,
-            list(keys),
+            np.array([places[key] for key in keys], np.int64),
+            list(places),
             whole.texts,
             whole.features,
-            context,
-            (),
-            siblings,
+            _Context(batch, earlier, rows) if told else None,
+            siblings=Siblings(table, counts, [one and one.key for one in fleets], levels, odd),
         )
         return Released(released, None if labels is None else labels[rows])
-
-
-def _placed(level: Level, places: Ints) -> Level:
-    """From a fleet's features to a batch's."""
-    values, radius = select(level.values, places), select(level.radius, places)
-    return level._replace(values=values, radius=radius, readings=select(level.readings, places))
 
 
 def _hold(batch: Batch, labels: Floats | None, row: int) -> Held:

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamer.compiled import compiled
+from streamer.compiled import Box, compiled, subroutine, vectorised
 from streamer.model import expectation as e
 from streamer.model import fit
-from streamer.model.arrays import Floats, Ints, Mask, Records
+from streamer.model.arrays import Floats, Ints, Records
 from streamer.model.calibration import Calibration
 from streamer.model.expectation import INNER, OUTER, Expectation
 from streamer.model.view import View
@@ -28,10 +28,12 @@ units, `ABSENT` the records since its last reading, `STRENGTH` its highest signa
 that one's limit, and `SIGNAL` which that is, with its sign. `BLAME` is its larger residual, in
 spreads, and `RADIUS` that within which its siblings agree."""
 NOTES = 12
-RESULT = np.dtype([(name, "f8") for name in ("score", "strength", "hold", "absence")])
-"""Of a record. `score` is the bag's. `strength` is the highest signal, or the score, as a multiple
-of its limit: above 1 it opens an incident. Above 1, `hold` keeps one open, and `absence` says that
-a sensor is silent."""
+SCORE, HIGHEST, HOLD = range(3)
+"""A record's results. `SCORE` is the bag's. `HIGHEST` is the highest signal, or the score, as a
+multiple of its limit: above 1 it opens an incident. Above 1, `HOLD` keeps one open."""
+RESULTS = 3
+LEARN, PEEK, REHEARSE = range(3)
+"""A step's tasks. Only the first counts and keeps its records. The last is given their values."""
 
 FAST, SLOW = 0, 2
 """Signals of a residual: its two averages, in spreads. Add OUTER or INNER."""
@@ -128,6 +130,38 @@ class Scorer(NamedTuple):
     """The constants that the fit uses too. A cached step would miss a change to them."""
 
 
+class Source(NamedTuple):
+    """A batch's arrays, and those in which a step gives out its scores."""
+
+    values: Floats
+    siblings: Floats
+    times: Floats
+    local: Floats
+    scores: Floats
+    strengths: Floats
+
+
+class Arrays(NamedTuple):
+    """Those of a stream's `Live`, with its columns' `READING`."""
+
+    sources: Ints
+    """Of each column among the batch's features; -1 for none."""
+    readings: Records
+    heads: Records
+    state: Records
+    kept: Records
+    table: Floats
+
+
+class _Scratch(NamedTuple):
+    context: Floats
+    """The inner regression's: values, outer expectations, lags, modes and 1."""
+    work: Floats
+    replaced: Ints
+    system: Floats
+    terms: Floats
+
+
 SHARED = (
     e.FAR,
     e.EXTRAPOLATION,
@@ -157,25 +191,53 @@ def blank_state(d: int) -> Records:
 
 
 @compiled
-def read(
-    values: Floats,
-    siblings: Floats,
-    times: Floats,
+def step(
+    source: Box[Source],
+    live: Box[Arrays],
+    scorer: Box[Scorer] | None,
     rows: Ints,
-    sources: Ints,
-    readings: Records,
-    state: Records,
     notes: Floats,
-) -> int:
-    """Note the `rows` of a batch as columns, from the features at `sources`. Returns the gaps."""
+    results: Floats,
+    task: int,
+) -> tuple[int, bool]:
+    """Fill in the `notes` (n, NOTES, d) and `results` (n, RESULTS) of a batch's `rows`.
+
+    Returns their gaps, and whether one of them could open an incident or keep one open.
+    """
+    batch, own, gaps, highest = source.content, live.content, 0, 0.0
+    if task != REHEARSE:
+        gaps = _read(batch, own, rows, notes)
+    results[:] = np.nan
+    if scorer is not None:
+        model = scorer.content
+        d, views = len(model.places), (model.level.coefficients, model.time.coefficients)
+        scratch = _Scratch(
+            np.zeros(3 * d + len(model.expectation.modes) + 1),
+            np.zeros((11, d)),
+            np.zeros(d, np.int64),
+            np.empty((d, d + 1)),
+            np.empty((2, max(d, views[0].shape[1], views[1].shape[1])), np.float32),
+        )
+        for i, row in enumerate(rows):
+            when = batch.times[row], batch.local[row], own.heads[0]["seen"] + i
+            judged = _judge(model, own.heads[0], own.state, when, notes[i], results[i], scratch)
+            highest = max(highest, judged)
+    if task == LEARN:
+        _keep(batch, own, rows, notes, results)
+    return gaps, highest > 1
+
+
+@subroutine
+def _read(batch: Source, live: Arrays, rows: Ints, notes: Floats) -> int:
+    """Note the batch's features as columns. Returns the gaps."""
     gaps = 0
     notes[:] = np.nan
     for i, row in enumerate(rows):
-        for j, source in enumerate(sources):
-            reading, own = readings[j], state[j]
-            value = values[row, source] if source >= 0 else np.nan
+        for j, source in enumerate(live.sources):
+            reading, own = live.readings[j], live.state[j]
+            value = batch.values[row, source] if source >= 0 else np.nan
             gaps += math.isnan(value)
-            value = rate(own, value, times[row]) if reading["counter"] else value
+            value = rate(own, value, batch.times[row]) if reading["counter"] else value
             value = reading["fill"] if math.isnan(value) else value
             if math.isnan(value):
                 own["absent"] += 1
@@ -183,13 +245,12 @@ def read(
                 own["highest"][0, GAP] = _higher(own["highest"][0, GAP], own["absent"])
                 own["absent"] = 0
                 notes[i, OBSERVED, j], notes[i, VALUE, j] = value, _transformed(reading, value)
-            if len(siblings) and source >= 0:
-                median, radius = siblings[row, 0, source], siblings[row, 1, source]
+            if len(batch.siblings) and source >= 0:
+                median, radius = batch.siblings[row, 0, source], batch.siblings[row, 1, source]
                 notes[i, SIBLINGS, j] = _transformed(reading, median)
                 median = value if math.isnan(median) else median
-                notes[i, RADIUS, j] = _transformed(reading, median + radius) - _transformed(
-                    reading, median
-                )
+                edge = _transformed(reading, median + radius)
+                notes[i, RADIUS, j] = edge - _transformed(reading, median)
             notes[i, ABSENT, j] = own["absent"]
     return gaps
 
@@ -212,7 +273,7 @@ def rate(own: Any, count: float, time: float) -> float:
     return math.nan
 
 
-@compiled
+@subroutine
 def _transformed(reading: Any, value: float) -> float:
     value = _clip(value, -_LARGEST, _LARGEST)
     if reading["log"]:
@@ -222,123 +283,99 @@ def _transformed(reading: Any, value: float) -> float:
     return math.cos(math.radians(value)) if reading["cosine"] else value
 
 
-@compiled
-def judge(
+@subroutine
+def _judge(
     scorer: Scorer,
-    heads: Records,
+    head: Any,
     state: Records,
-    times: Floats,
-    local: Floats,
-    rows: Ints,
-    notes: Floats,
-    results: Records,
+    when: tuple[float, float, int],
+    note: Floats,
+    result: Floats,
+    scratch: _Scratch,
 ) -> float:
-    """Fill in the rest of `notes`, and `results`. Returns the highest `hold` or `absence`."""
-    head, model, places = heads[0], scorer.expectation, scorer.places
-    columns, d, highest = model.columns, len(places), 0.0
+    """Fill in the rest of a record's `note`, and its `result`. Above 1, the return is notable.
+
+    `when` is its time, its local time and its position.
+    """
+    model, places, context, work = scorer.expectation, scorer.places, scratch.context, scratch.work
+    columns, d = model.columns, len(places)
     far, extrapolation, trend_weight, reach = scorer.shared[:4]
-    context = np.zeros(3 * d + len(model.modes) + 1)
-    work, flags = np.zeros((11, d)), np.zeros(d, np.bool_)
     x, centres, siblings, seen, steps = work[0], work[1], work[2], work[3], work[4]
-    expected, spreads, scratch = work[5:7], work[7:9], work[9:]
-    terms = np.zeros(
-        (3, max(d, scorer.level.coefficients.shape[1], scorer.time.coefficients.shape[1])),
-        np.float32,
-    )
-    for i, row in enumerate(rows):
-        note, result = notes[i], results[i]
-        clock = head["seen"] + i if math.isnan(model.since) else times[row] - model.since
-        category = present = 0
-        for j, at in enumerate(places):
-            column, value = columns[j], note[VALUE, at]
-            if column["category"]:
-                value, category = _surprise(scorer.rarities[category], value), category + 1
-            centres[j] = column["centre"] + column["slope"] * (0 if math.isnan(clock) else clock)
-            x[j] = _clip((value - centres[j]) / column["scale"], -far, far)
-            siblings[j] = _clip((note[SIBLINGS, at] - centres[j]) / column["scale"], -far, far)
-            lag = (state[at]["lag"] - centres[j]) / column["scale"]
-            context[2 * d + j] = lag if not math.isnan(lag) else 0 if math.isnan(x[j]) else x[j]
-            note[LAG, at] = state[at]["lag"]
-            present += not (math.isnan(x[j]) or column["input"])
+    expected, spreads, doubts = work[5:7], work[7:9], work[9]
+    clock = when[2] if math.isnan(model.since) else when[0] - model.since
+    category = present = 0
+    for j, at in enumerate(places):
+        column, value = columns[j], note[VALUE, at]
+        if column["category"]:
+            value, category = _surprise(scorer.rarities[category], value), category + 1
+        centres[j] = column["centre"] + column["slope"] * (0 if math.isnan(clock) else clock)
+        x[j] = _clip((value - centres[j]) / column["scale"], -far, far)
+        siblings[j] = _clip((note[SIBLINGS, at] - centres[j]) / column["scale"], -far, far)
+        lag = (state[at]["lag"] - centres[j]) / column["scale"]
+        context[2 * d + j] = lag if not math.isnan(lag) else 0 if math.isnan(x[j]) else x[j]
+        note[LAG, at] = state[at]["lag"]
+        present += not (math.isnan(x[j]) or column["input"])
 
-        _expect_outer(
-            model, x, siblings, local[row], extrapolation, context, expected, spreads, scratch[0]
-        )
-        replaced = _expect_inner(
-            model, state, places, x, extrapolation, context, expected, spreads, scratch, flags
-        )
+    _expect_outer(model, x, siblings, when[1], extrapolation, context, expected, spreads, doubts)
+    replaced = _expect_inner(model, state, places, x, extrapolation, expected, spreads, scratch)
 
-        strength = hold = absence = 0.0
-        for j, at in enumerate(places):
-            column, own = columns[j], state[at]
-            absence = max(absence, note[ABSENT, at] / own["limits"][0, GAP])
-            # A reading that is missing or doubted enters the lag as it was expected. Not so if half
-            # of them are: each would be expected from the others' lags, and none would come back.
-            trusted = x[j] if 2 * replaced >= max(d, 3) and not math.isnan(x[j]) else context[j]
-            trusted = _clip(trusted, column["low"] - reach, column["high"] + reach)
-            lag = context[2 * d + j] + head["lag_weight"] * (trusted - context[2 * d + j])
-            own["lag"] = centres[j] + column["scale"] * lag
-            least = column["min_deviation"]
-            if least and column["log"]:
+    strength = hold = absence = largest = 0.0
+    for j, at in enumerate(places):
+        column, own = columns[j], state[at]
+        absence = max(absence, note[ABSENT, at] / own["limits"][0, GAP])
+        # A reading that is missing or doubted enters the lag as it was expected. Not so if half
+        # of them are: each would be expected from the others' lags, and none would come back.
+        trusted = x[j] if 2 * replaced >= max(d, 3) and not math.isnan(x[j]) else context[j]
+        trusted = _clip(trusted, column["low"] - reach, column["high"] + reach)
+        lag = context[2 * d + j] + head["lag_weight"] * (trusted - context[2 * d + j])
+        own["lag"] = centres[j] + column["scale"] * lag
+        least = column["min_deviation"]
+        if least:
+            if column["log"]:
                 level = centres[j] + column["scale"] * expected[OUTER, j]
                 least = math.log1p(least * math.exp(-abs(level)))
             least /= column["scale"]
             for which in range(2):
                 spreads[which, j] = max(spreads[which, j], least / 4)
 
-            left = (context[j] if math.isnan(x[j]) else x[j]) - expected[OUTER, j]
-            left = 0 if abs(left) < least or column["input"] else left / spreads[OUTER, j]
-            seen[j] = left = 0 if left * column["direction"] < -2 else left
-            most = reach * scorer.level.columns[j]["spread"]
-            beyond, trend = left - _clip(left, -most, most), _clip(own["trend"], -most, most)
-            left -= beyond
-            steps[j] = trend_weight * left + (1 - trend_weight - scorer.phi[j]) * trend
-            own["trend"] = trend + trend_weight * (left - trend)
-            # If this row is ever learned as normal, it is with the trend that it would have had.
-            trend = expected[OUTER, j] + (trend + beyond) * spreads[OUTER, j]
-            note[TREND, at] = centres[j] + column["scale"] * trend
-            # A fleet's median has not moved while its keys scatter more.
-            if math.isnan(siblings[j]):
-                least = _higher(least, _FLEET_RADII * note[RADIUS, at] / column["scale"])
-            if not column["input"]:
-                holds = _follow(
-                    column,
-                    own,
-                    x[j],
-                    expected[:, j],
-                    spreads[:, j],
-                    least,
-                    scorer.sequential,
-                    note[:, at],
-                )
-                note[EXPECTED, at] = centres[j] + column["scale"] * note[EXPECTED, at]
-                note[SPREAD, at] *= column["scale"]
-                own["expected"] = note[EXPECTED, at]
-                strength, hold = max(strength, note[STRENGTH, at]), max(hold, holds)
-            if not math.isnan(x[j]):
-                own["last"] = note[VALUE, at]
+        left = (context[j] if math.isnan(x[j]) else x[j]) - expected[OUTER, j]
+        left = 0 if abs(left) < least or column["input"] else left / spreads[OUTER, j]
+        seen[j] = left = 0.0 if left * column["direction"] < -2 else left
+        most = reach * scorer.level.columns[j]["spread"]
+        beyond, trend = left - _clip(left, -most, most), _clip(own["trend"], -most, most)
+        left -= beyond
+        steps[j] = trend_weight * left + (1 - trend_weight - scorer.phi[j]) * trend
+        own["trend"] = trend + trend_weight * (left - trend)
+        # If this row is ever learned as normal, it is with the trend that it would have had.
+        trend = expected[OUTER, j] + (trend + beyond) * spreads[OUTER, j]
+        note[TREND, at] = centres[j] + column["scale"] * trend
+        # A fleet's median has not moved while its keys scatter more.
+        if math.isnan(siblings[j]) and note[RADIUS, at] > 0:
+            least = max(least, _FLEET_RADII * note[RADIUS, at] / column["scale"])
+        if not column["input"]:
+            means = expected[OUTER, j], expected[INNER, j]
+            widths = spreads[OUTER, j], spreads[INNER, j]
+            holds = _follow(column, own, x[j], means, widths, least, scorer.sequential, note[:, at])
+            note[EXPECTED, at] = centres[j] + column["scale"] * note[EXPECTED, at]
+            note[SPREAD, at] *= column["scale"]
+            own["expected"], largest = note[EXPECTED, at], max(largest, note[BLAME, at])
+            strength, hold = max(strength, note[STRENGTH, at]), max(hold, holds)
+        if not math.isnan(x[j]):
+            own["last"] = note[VALUE, at]
 
-        score = _score(scorer, head, seen, steps, terms) if present else np.nan
-        head["highest_score"] = _higher(head["highest_score"], score)
-        of_score = score / head["score_limit"] if present else 0.0
-        largest = 0.0
-        for at in places:
-            largest = _higher(largest, note[BLAME, at])
-        of_score *= largest > 0
-        for at in places:  # The score's strength goes to the features with the largest residuals.
-            if of_score * note[BLAME, at] / largest > note[STRENGTH, at]:
-                note[STRENGTH, at], note[SIGNAL, at] = of_score * note[BLAME, at] / largest, np.nan
-        result["score"], result["strength"] = score, max(strength, of_score)
-        result["hold"] = max(
-            max(hold, of_score) / KEEP_OPEN_RATIO, min(score, of_score * 4) if present else 0.0
-        )
-        result["absence"] = absence
-        highest = max(highest, result["strength"], result["hold"], absence)
-        highest = max(highest, score / FAR_ABOVE if present else 0.0)
-    return highest
+    score = _score(scorer, head, seen, steps, scratch.terms) if present else np.nan
+    head["highest_score"] = _higher(head["highest_score"], score)
+    of_score = score / head["score_limit"] if largest > 0 else 0.0
+    share = of_score / largest
+    for at in places:  # The score's strength goes to the features with the largest residuals.
+        if share * note[BLAME, at] > note[STRENGTH, at]:
+            note[STRENGTH, at], note[SIGNAL, at] = share * note[BLAME, at], np.nan
+    hold = max(max(hold, of_score) / KEEP_OPEN_RATIO, min(score, of_score * 4) if present else 0.0)
+    result[SCORE], result[HIGHEST], result[HOLD] = score, max(strength, of_score), hold
+    return max(result[HIGHEST], hold, absence, score / FAR_ABOVE if present else 0.0)
 
 
-@compiled
+@subroutine
 def _surprise(rarity: Floats, code: float) -> float:
     k = 0
     while not (rarity[0, k] == code or math.isnan(rarity[0, k])):
@@ -346,7 +383,7 @@ def _surprise(rarity: Floats, code: float) -> float:
     return math.nan if math.isnan(code) else float(rarity[1, k])
 
 
-@compiled
+@subroutine
 def _expect_outer(
     model: Expectation,
     x: Floats,
@@ -360,14 +397,15 @@ def _expect_outer(
 ) -> None:
     """From the calendar, the siblings and the inputs. `doubts` gets the variance that is added."""
     columns, d, slots = model.columns, len(x), len(model.profile)
-    place = local % model.period / model.period * slots - 0.5
+    place = local % model.period / model.period * slots - 0.5 if slots else np.nan
     first = 0 if math.isnan(place) else math.floor(place)
+    before, after = first % max(slots, 1), (first + 1) % max(slots, 1)
     for j in range(d):
         column, weights = columns[j], model.outer[j]
         usual, error, difference, other = 0.0, 1.0, 0.0, 0.0
-        if slots and not math.isnan(place):
-            usual, error = _between(model.profile, first, place - first, j)
-            difference, other = _between(model.profile, first, place - first, d + j)
+        if not math.isnan(place):
+            usual, error = _between(model.profile, before, after, place - first, j)
+            difference, other = _between(model.profile, before, after, place - first, d + j)
         theirs = usual if math.isnan(siblings[j]) else siblings[j] + difference
         level = weights[e.CONSTANT] + weights[e.CALENDAR] * usual + weights[e.SIBLINGS] * theirs
         at = e.FIRST_INPUT
@@ -392,27 +430,24 @@ def _expect_outer(
         )
 
 
-@compiled
-def _between(profile: Floats, first: int, share: float, j: int) -> tuple[float, float]:
+@subroutine
+def _between(profile: Floats, before: int, after: int, share: float, j: int) -> tuple[float, float]:
     """As `cycles.look_up`."""
-    before, after = first % len(profile), (first + 1) % len(profile)
     change = float(profile[after, 0, j]) - profile[before, 0, j]
     error = max(profile[before, 1, j], profile[after, 1, j], abs(change) / 3)
     return profile[before, 0, j] + share * change, error
 
 
-@compiled
+@subroutine
 def _expect_inner(
     model: Expectation,
     state: Records,
     places: Ints,
     x: Floats,
     extrapolation: float,
-    context: Floats,
     expected: Floats,
     spreads: Floats,
-    scratch: Floats,
-    replaced: Mask,
+    scratch: _Scratch,
 ) -> int:
     """From the mode, the other features and their lags too. It completes both spreads.
 
@@ -421,6 +456,7 @@ def _expect_inner(
     Returns how many are replaced.
     """
     columns, d, modes = model.columns, len(x), len(model.modes)
+    context, replaced = scratch.context, scratch.replaced
     best, least, unsure = 0, np.inf, 1.0
     for mode in range(modes if modes > 1 else 0):
         misfit = 0.0
@@ -431,11 +467,12 @@ def _expect_inner(
     for mode in range(modes + 1):
         context[3 * d + mode] = mode in (best, modes)
 
-    doubts, levels, added = scratch[0], scratch[1], spreads[INNER]
+    doubts, levels, added = scratch.work[9], scratch.work[10], spreads[INNER]
     levels[:] = added[:] = 0
     for k, regressor in enumerate(model.regressors):
+        value = context[regressor]
         for j in range(d):
-            levels[j] += model.inner[k, j] * context[regressor]
+            levels[j] += model.inner[k, j] * value
         for j in range(d if d <= regressor < 2 * d and doubts[regressor - d] else 0):
             added[j] += model.inner[k, j] ** 2 * doubts[regressor - d]
     count, moving = 0, 0.0
@@ -443,8 +480,9 @@ def _expect_inner(
         column = columns[j]
         if column["input"]:  # Far outside the inputs that it has seen, the model is less sure.
             unsure += max(context[j] - column["high"], column["low"] - context[j], 0) ** 2
-        replaced[j] = math.isnan(x[j]) and not column["input"]
-        count, moving = count + replaced[j], moving + _move(column, x[j], context[2 * d + j])
+        elif math.isnan(x[j]):
+            replaced[count], count = j, count + 1
+        moving += _move(column, x[j], context[2 * d + j])
     for j in range(d):
         looseness = columns[j]["looseness"]
         others = (moving - _move(columns[j], x[j], context[2 * d + j])) / max(d - 1, 1)
@@ -454,7 +492,7 @@ def _expect_inner(
 
     for turn in range(MOST_DOUBTED + 1):
         if count:
-            _replace(model, replaced, count, levels, context)
+            _replace(model, replaced[:count], levels, context, scratch.system)
         worst, most = -1, 0.0
         for j in range(d):
             column = columns[j]
@@ -462,7 +500,7 @@ def _expect_inner(
             spreads[INNER, j] = math.sqrt(spread**2 + doubts[j]) * unsure
             baseline = state[places[j]]["baseline"][INNER] / column["scale"]
             size = abs(_less(x[j] - expected[INNER, j], baseline)) / spreads[INNER, j]
-            if size > DOUBTED and not (replaced[j] or column["input"]):
+            if size > DOUBTED and not (column["input"] or _is_among(j, replaced[:count])):
                 # Of two that disagree, the one at fault has left its lag and its outer context.
                 outer = abs(x[j] - expected[OUTER, j]) / spreads[OUTER, j]
                 moved = _share(x[j] - context[2 * d + j], x[j] - expected[INNER, j])
@@ -470,27 +508,31 @@ def _expect_inner(
                 worst, most = (j, size) if size > most else (worst, most)
         if worst < 0 or turn == MOST_DOUBTED:
             break
-        replaced[worst], count = True, count + 1
+        replaced[count], count = worst, count + 1
     return count
 
 
-@compiled
+@subroutine
 def _move(column: Any, x: float, lag: float) -> float:
     if column["category"] or math.isnan(x):
         return 0.0
     return _clip(abs(x - lag) - column["stillness"], 0.0, e.MOST_MOVEMENT)
 
 
-@compiled
+@subroutine
+def _is_among(j: int, which: Ints) -> bool:
+    found = False
+    for k in which:
+        found |= j == k
+    return found
+
+
+@subroutine
 def _replace(
-    model: Expectation, replaced: Mask, count: int, levels: Floats, context: Floats
+    model: Expectation, which: Ints, levels: Floats, context: Floats, system: Floats
 ) -> None:
-    """Move the `replaced` values to where none of them has a residual, and `levels` with them."""
-    which, system = np.empty(count, np.int64), np.empty((count, count + 1))
-    a = 0
-    for j in range(len(replaced)):
-        if replaced[j]:
-            which[a], a = j, a + 1
+    """Move the values at `which` to where none of them has a residual, and `levels` with them."""
+    count = len(which)
     for a in range(count):
         j = which[a]
         for b, k in enumerate(which):
@@ -509,13 +551,13 @@ def _replace(
             levels[j] += model.inner[k, j] * move
 
 
-@compiled
+@subroutine
 def _by_level(column: Any, which: int, level: float, extrapolation: float) -> tuple[float, float]:
     """The expected value and the spread, between those of the two nearest bins."""
     levels, biases, spreads = column["levels"], column["biases"], column["spreads"]
     k = 0
-    while k < e.BINS - 2 and level >= levels[which, k + 1]:
-        k += 1
+    for edge in range(1, e.BINS - 1):
+        k += level >= levels[which, edge]
     width = levels[which, k + 1] - levels[which, k]
     share = _clip((level - levels[which, k]) / width, 0.0, 1.0) if width > 0 else 0.0
     beyond = max(level - column["reach"][which, 1], column["reach"][which, 0] - level, 0)
@@ -524,13 +566,13 @@ def _by_level(column: Any, which: int, level: float, extrapolation: float) -> tu
     return level + bias, spread + extrapolation * beyond
 
 
-@compiled
+@subroutine
 def _follow(
     column: Any,
     own: Any,
     x: float,
-    expected: Floats,
-    spreads: Floats,
+    expected: tuple[float, float],
+    spreads: tuple[float, float],
     least: float,
     sequential: bool,
     note: Floats,
@@ -558,14 +600,14 @@ def _follow(
             fast = own["fast"][which] + FAST_WEIGHT * (near - own["fast"][which])
             slow = own["slow"][which] + SLOW_WEIGHT * (near - own["slow"][which])
             # The slow average goes no further than the fast one bears out, so it ends with a fault.
-            slow = _clip(slow, min(fast, 0) - 1, max(fast, 0) + 1)
+            slow = _clip(slow, (fast - abs(fast)) / 2 - 1, (fast + abs(fast)) / 2 + 1)
             own["fast"][which], own["slow"][which] = fast, slow
             # An average counts only as far as the record bears it out, so it ends with a fault.
             hold = max(hold, _signal(own, FAST + which, fast, _share(2 * now, fast), note))
             hold = max(hold, _signal(own, SLOW + which, slow, _share(2 * now, slow), note))
         # A record's own residual opens nothing, but says which feature the bag's score is about.
         if now * column["direction"] >= 0:
-            note[BLAME] = max(abs(now), note[BLAME])
+            note[BLAME] = _higher(note[BLAME], abs(now))
         # The outer expectation is told only where it sees a departure that the inner one does not.
         sees = note[STRENGTH] > max(strength, KEEP_OPEN_RATIO) or abs(now) > DOUBTED
         if which == INNER or (sees and (x - note[EXPECTED]) / left < 0.5):
@@ -585,10 +627,11 @@ def _follow(
         _AGREED * note[RADIUS] / scale, FAR_APART
     )
     apart = apart and matters and note[RADIUS] >= 0 and not math.isnan(note[SIBLINGS])
-    own["apart"] = (own["apart"] if own["apart"] * left > 0 else 0) + np.sign(left) if apart else 0
-    hold = max(hold, _signal(own, APART, own["apart"], 1.0, note))
-    if apart and (x - note[EXPECTED]) / left < 0.5:
-        note[EXPECTED], note[SPREAD] = x - left, min(spreads[OUTER], abs(left) / DOUBTED)
+    own["apart"] = own["apart"] * (own["apart"] * left > 0) + np.sign(left) if apart else 0
+    if apart:
+        hold = max(hold, _signal(own, APART, own["apart"], 1.0, note))
+        if (x - note[EXPECTED]) / left < 0.5:
+            note[EXPECTED], note[SPREAD] = x - left, min(spreads[OUTER], abs(left) / DOUBTED)
     if not math.isnan(own["last"]):
         jump = value - own["last"]
         unexplained = _share(2 * (residual - own["residual"]), jump) * (abs(jump) >= least * scale)
@@ -617,19 +660,22 @@ def _follow(
     return hold
 
 
-@compiled
+@subroutine
 def _signal(own: Any, signal: int, value: float, share: float, note: Floats) -> float:
     """Note how high a signal gets. Hold a `share` of it against its limit, and return the ratio."""
     highest = own["highest"]
     highest[0, signal] = _higher(highest[0, signal], value)
     highest[1, signal] = _higher(highest[1, signal], -value)
     ratio = share * abs(value) / own["limits"][int(value < 0), signal]
-    if ratio > note[STRENGTH]:
-        note[STRENGTH], note[SIGNAL] = ratio, -signal if value < 0 else signal
-    return float(ratio) if ratio > 0 else 0.0
+    # The processor cannot guess these choices, so each is written as one that needs no branch.
+    ratio, strength, named = ratio if ratio > 0 else 0.0, note[STRENGTH], note[SIGNAL]
+    signed = math.copysign(signal, value)
+    note[SIGNAL] = signed if ratio > strength else named
+    note[STRENGTH] = ratio if ratio > strength else strength
+    return float(ratio)
 
 
-@compiled
+@subroutine
 def _score(scorer: Scorer, head: Any, seen: Floats, steps: Floats, terms: Floats) -> float:
     """The calibrated score of a record's residuals, and of their `steps` for the time view."""
     knee, weight, most = scorer.shared[4:]
@@ -642,23 +688,28 @@ def _score(scorer: Scorer, head: Any, seen: Floats, steps: Floats, terms: Floats
     return calibrated(raw, scorer.calibration)
 
 
-@compiled
+@subroutine
 def calibrated(raw: float, calibration: Calibration) -> float:
     """1 at the threshold, nearly linear above it, and positive."""
     score = _SOFTNESS * (raw - calibration.typical) / (calibration.threshold - calibration.typical)
     return (max(score, 0) + math.log1p(math.exp(-abs(score)))) / math.log1p(math.exp(_SOFTNESS))
 
 
-@compiled
+@vectorised
 def _raw_score(view: View, row: Floats, scratch: Floats) -> float:
     """Scale the row, project it, and take -log sum(alpha k(z, sv)) of the pooled bag."""
     (d, components), support = view.basis.shape, view.coefficients.shape[1]
     projected, terms = scratch[0], scratch[1]
-    projected[:] = 0
+    for k in range(components):
+        projected[k] = 0
     for j in range(d):
         column = view.columns[j]
         size = (row[j] - column["centre"]) / (column["spread"] * column["knee"])
-        size = math.copysign(math.log(abs(size) + math.sqrt(size * size + 1)), size)
+        square = size * size
+        if square < 0.0625:  # asinh, by its series where that is good to 1e-6.
+            size *= 1 - square * (1 / 6 - square * (3 / 40 - square * 15 / 336))
+        else:
+            size = math.copysign(math.log(abs(size) + math.sqrt(square + 1)), size)
         scaled = np.float32(column["knee"] * size - column["mean"])
         for k in range(components):
             projected[k] += scaled * view.basis[j, k]
@@ -670,62 +721,63 @@ def _raw_score(view: View, row: Floats, scratch: Floats) -> float:
         square += along * along
         for s in range(support):
             terms[s] += along * view.coefficients[k, s]
-    largest, total = terms[0], 0.0
+    largest, total = terms[0], np.float32(0)
     for s in range(support):
         largest = max(largest, terms[s])
     for s in range(support):
-        total += math.exp(max(terms[s] - largest, np.float32(-80)))
+        # exp(t) = exp(t / 64) ** 64, by a series that the processor takes eight at a time.
+        t = max(terms[s] - largest, np.float32(-20)) / np.float32(64)
+        power = np.float32(1)
+        for order in range(5, 0, -1):
+            power = np.float32(1) + power * t / np.float32(order)
+        for _ in range(6):
+            power *= power
+        total += power
     score = -(view.coefficients[components, 0] * square + largest + math.log(total))
     return float((score - view.typical) / view.unit)
 
 
-@compiled
-def keep(
-    heads: Records,
-    times: Floats,
-    rows: Ints,
-    notes: Floats,
-    results: Records,
-    kept: Records,
-    table: Floats,
-    scores: Floats,
-    strengths: Floats,
-) -> None:
+@subroutine
+def _keep(batch: Source, live: Arrays, rows: Ints, notes: Floats, results: Floats) -> None:
     """Give out the scores, and keep one record of each group, picked to follow no period."""
-    head = heads[0]
+    head = live.heads[0]
     for i, row in enumerate(rows):
-        score, strength = results[i]["score"], results[i]["strength"]
-        scores[row], strengths[row] = max(score, strength) if strength > 1 else score, strength
+        score, strength = results[i, SCORE], results[i, HIGHEST]
+        batch.scores[row] = max(score, strength) if strength > 1 else score
+        batch.strengths[row] = strength
         group, within = divmod(head["seen"] - head["reviewed"], head["thinning"])
         if within == ((head["seen"] - within) * 40503 >> 12) % 65521 % head["thinning"]:
-            own = kept[head["carried"] + group]
-            own["time"], own["position"], own["score"] = times[row], head["seen"], score
-            own["hold"] = results[i]["hold"]
-            for part in range(table.shape[1]):
-                for j in range(table.shape[2]):
-                    table[head["carried"] + group, part, j] = notes[i, part, j]
+            own = live.kept[head["carried"] + group]
+            own["time"], own["position"], own["score"] = batch.times[row], head["seen"], score
+            own["hold"] = results[i, HOLD]
+            for part in range(live.table.shape[1]):
+                for j in range(live.table.shape[2]):
+                    live.table[head["carried"] + group, part, j] = notes[i, part, j]
         head["seen"] += 1
-        head["score"], head["time"] = scores[row], times[row]
+        head["score"], head["time"] = batch.scores[row], batch.times[row]
 
 
-@compiled
+@subroutine
 def _less(residual: float, baseline: float) -> float:
     """Subtract the baseline only as far as that shrinks the residual. So a repair is no novelty."""
-    return residual - _clip(residual, min(baseline, 0), max(baseline, 0))
+    size = abs(baseline) / 2
+    return residual - _clip(residual, baseline / 2 - size, baseline / 2 + size)
 
 
-@compiled
+@subroutine
 def _share(part: float, whole: float) -> float:
     return _clip(part / whole, 0.0, 1.0) if whole else 0.0
 
 
-@compiled
+@subroutine
 def _clip(value: float, low: float, high: float) -> float:
     """NaN stays."""
-    return low if value < low else high if value > high else value
+    value = low if value < low else value
+    return high if value > high else value
 
 
-@compiled
+@subroutine
 def _higher(highest: float, value: float) -> float:
     """NaN is no value."""
-    return value if value > highest or math.isnan(highest) else highest
+    highest = value if math.isnan(highest) else highest
+    return value if value > highest else highest

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from streamer.compiled import Box, boxed
 from streamer.detector import step as s
 from streamer.detector.calendar import Calendar
 from streamer.detector.columns import Layout, layout_of
@@ -23,26 +24,18 @@ from streamer.model.cycles import local_seconds
 _KEPT_ROWS = BLOCK + REVIEW_ROWS
 """The last block of one review is kept for the next."""
 _NO_SIBLINGS = np.zeros((0, 0, 0))
+FIRST_ROW = np.zeros(1, np.intp)
 
 
-class Source(NamedTuple):
-    """A batch's arrays, as a step takes them, and those in which it gives out its scores."""
-
-    values: Floats
-    siblings: Floats
-    times: Floats
-    local: Floats
-    scores: Floats
-    strengths: Floats
-
-    @classmethod
-    def of(cls, values: Floats, siblings: Floats | None, times: Floats, zone: str) -> "Source":
-        arrays = values, _NO_SIBLINGS if siblings is None else siblings, times
-        # Numba would compile anew for an array that is read-only or strided.
-        values, siblings, times = (np.require(one, np.float64, ["C", "A", "W"]) for one in arrays)
-        return cls(
-            values, siblings, times, local_seconds(times, zone), *np.full((2, len(times)), np.nan)
-        )
+def source_of(values: Floats, siblings: Floats | None, times: Floats, zone: str) -> s.Source:
+    arrays = values, _NO_SIBLINGS if siblings is None else siblings, times
+    # Numba would compile anew for an array that is read-only or strided.
+    values, siblings, times = (
+        one if one.flags.carray and one.dtype == np.float64 else np.array(one, np.float64, order="C")
+        for one in arrays
+    )
+    scores, strengths = np.full((2, len(times)), np.nan)
+    return s.Source(values, siblings, times, local_seconds(times, zone), scores, strengths)
 
 
 class Stepped(NamedTuple):
@@ -53,7 +46,8 @@ class Stepped(NamedTuple):
     """The position of the first."""
     notes: Floats
     """(n, NOTES, d)."""
-    results: Records
+    results: Floats
+    """(n, RESULTS)."""
     notable: bool
     """Whether one of them could open an incident or keep one open."""
     gaps: int
@@ -85,6 +79,10 @@ class Live(msgspec.Struct):
         """Of the rows that wait. The last may be blank."""
         seen, reviewed, thinning, carried = self.heads.item()[:4]
         return int(carried - (reviewed - seen) // thinning)
+
+    def boxed(self, places: Ints, layout: Layout) -> Box[s.Arrays]:
+        arrays = self.heads, self.state, self.kept, self.table
+        return boxed(s.Arrays(places, layout.readings, *arrays))
 
     def select(self, index: Ints) -> None:
         """Keep the columns at `index`, where -1 is a new one."""
@@ -135,7 +133,9 @@ class Stream:
         self.seen = 0
         self.columns: tuple[Column, ...] = self.layout.columns
         """Those of `layout`, with the key's overrides."""
-        self.scorer: s.Scorer | None = None
+        self.scorer: Box[s.Scorer] | None = None
+        self._bound: tuple[Ints, Records, Box[s.Arrays]] | None = None
+        """The places and the state that the last step had, and their box."""
         self.awaited: Refit | None = None
         self.inbox: list[Refitted | None] = []
         """The result of `memory.request`, until it is due. None is a failure."""
@@ -151,44 +151,25 @@ class Stream:
         """The open ones: at most one, but for the shared stream."""
         return [one for one in self.memory.incidents if one.cause == "novelty"]
 
-    def step(self, source: Source, rows: Ints, places: Ints) -> Stepped:
+    def step(self, source: Box[s.Source], rows: Ints, places: Ints, task: int = s.LEARN) -> Stepped:
         """Score `rows`, up to the next review. `places` are those of the columns' features."""
-        first, own, times = self.seen, self.live, source.times
-        notes, results = np.empty((len(rows), s.NOTES, len(places))), np.empty(len(rows), s.RESULT)
-        readings, highest = self.layout.readings, 0.0
-        gaps = s.read(
-            source.values, source.siblings, times, rows, places, readings, own.state, notes
-        )
-        if self.scorer:
-            highest = s.judge(
-                self.scorer, own.heads, own.state, times, source.local, rows, notes, results
-            )
-        else:
-            results.fill(np.nan)
-        s.keep(
-            own.heads,
-            times,
-            rows,
-            notes,
-            results,
-            own.kept,
-            own.table,
-            source.scores,
-            source.strengths,
-        )
-        self.seen, self.changed = first + len(rows), True
-        return Stepped(rows, first, notes, results, highest > 1, gaps)
+        first, count, bound = self.seen, len(rows), self._bound
+        if not (bound and bound[0] is places and bound[1] is self.live.state):
+            bound = self._bound = places, self.live.state, self.live.boxed(places, self.layout)
+        notes, results = np.empty((count, s.NOTES, len(places))), np.empty((count, s.RESULTS))
+        gaps, notable = s.step(source, bound[2], self.scorer, rows, notes, results, task)
+        if task == s.LEARN:
+            self.seen, self.changed = first + count, True
+        return Stepped(rows, first, notes, results, notable, gaps)
 
-    def peek(self, source: Source, places: Ints) -> None:
-        """Score the first record of `source`, with nothing changed."""
-        live, changed = self.live, self.changed
+    def peek(self, source: Box[s.Source], places: Ints) -> float:
+        """The score of the first record of `source`, with nothing changed."""
         # NumPy copies bytes at once, and structured records field by field.
-        heads, state, kept = (
-            one.view(np.uint8).copy().view(one.dtype) for one in (live.heads, live.state, live.kept)
-        )
-        self.live = Live(heads, state, kept, live.table.copy())
-        self.step(source, np.zeros(1, np.intp), places)
-        self.live, self.seen, self.changed = live, self.seen - 1, changed
+        heads, state = self.live.heads.view(np.uint8), self.live.state.view(np.uint8)
+        before = heads.copy(), state.copy()
+        [(score, strength, _)] = self.step(source, FIRST_ROW, places, s.PEEK).results.tolist()
+        heads[:], state[:] = before
+        return float(max(score, strength) if strength > 1 else score)
 
     def waiting(self) -> tuple[Rows, Records]:
         """The rows that wait for their review, and their `KEPT`."""
@@ -220,7 +201,8 @@ class Stream:
     def link(self) -> None:
         """Derive what is not stored."""
         model, self.seen = self.memory.model, int(self.live.heads["seen"][0])
-        self.scorer = scorer_of(model, self.layout.names, self.key is not None) if model else None
+        scorer = scorer_of(model, self.layout.names, self.key is not None) if model else None
+        self.scorer = boxed(scorer) if scorer else None
 
     def take_model(self, fitted: Fitted, recipe: Recipe, zone: str) -> None:
         memory, time = self.memory, float(self.live.heads["time"][0])
@@ -238,7 +220,7 @@ class Stream:
         state["highest"][:, :, s.LEVEL] -= np.array([moves, -moves]).T.clip(-1e36, 1e36)
         state["centre"] = centres
         if self.key is not None and recipe.has("baseline"):
-            self.live.state["baseline"][self.scorer.places] = fitted.baselines.T
+            state["baseline"][index_of(fitted.model.names, self.layout.names)] = fitted.baselines.T
 
     def set_limits(self, recipe: Recipe, silence: bool) -> None:
         maxima, model = self.memory.maxima, self.memory.model
@@ -270,21 +252,12 @@ class Stream:
         trial.heads["lag_weight"], trial.state["centre"] = learner.lag_weight, self._centres()
         length = max(min(REVIEW_ROWS, n // 5), -(-n // 24))
         maxima = memory.maxima = Maxima.begin(len(names), self.seen - n, length)
-        times = np.ascontiguousarray(rows.times)
-        local, results = local_seconds(times, zone), np.empty(n, s.RESULT)
+        source, results = boxed(source_of(rows.values, None, rows.times, zone)), np.empty((n, 3))
+        own = trial.boxed(np.arange(len(names)), self.layout)
         for start in range(0, n, length):
             part = slice(start, start + length)
             trial.heads["seen"] = rows.positions[start]
-            s.judge(
-                self.scorer,
-                trial.heads,
-                trial.state,
-                times,
-                local,
-                np.arange(n)[part],
-                notes[part],
-                results,
-            )
+            s.step(source, own, self.scorer, np.arange(n)[part], notes[part], results, s.REHEARSE)
             # The longest gap in each block, as `read` would have noted it.
             read = np.where(np.isnan(rows.values[: part.stop]), -1, np.arange(n)[: part.stop, None])
             gaps = np.diff(np.maximum.accumulate(read, axis=0), axis=0, prepend=-1)[part] - 1

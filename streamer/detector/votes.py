@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from streamer.compiled import compiled
+from streamer.compiled import compiled, subroutine
 from streamer.model.arrays import DAY, Floats, Ints, Records, medians
 
 LEAST_KEYS = 4
@@ -171,7 +171,7 @@ def odd_feature(own: Records, others: list[Records]) -> tuple[int, float, float,
     return (j, float(own["mean"][j]), float(theirs[j]), float(scores[j])) if scores[j] > 1 else None
 
 
-@compiled
+@subroutine
 def _gain(size: Any) -> float:
     """The key's swing over the fleet's. It is 1 as far as the two are unrelated."""
     if not (size["own2"] > 0 and size["plain2"] > 0):
@@ -181,7 +181,7 @@ def _gain(size: Any) -> float:
     return float(min(max(1 + related * (slope - 1), 0.1), 10.0))
 
 
-@compiled
+@subroutine
 def _median(values: Floats, weights: Floats, order: Ints, n: int, but: int, total: float) -> float:
     """The mean of the two values that reach half of the `total` weight, leaving one out."""
     median, below, found = 0.0, 0.0, 0
@@ -192,7 +192,7 @@ def _median(values: Floats, weights: Floats, order: Ints, n: int, but: int, tota
     return median
 
 
-@compiled
+@subroutine
 def _sort(values: Floats, order: Ints) -> int:
     """Fill `order` with the places of the values that are not NaN, and return how many they are."""
     n = 0

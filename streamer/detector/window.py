@@ -113,11 +113,8 @@ def gather(samples: Sequence[Sample], names: Sequence[str]) -> Rows:
     return Rows.join([Rows.of(np.empty((0, len(names)))), *(one.rows(names) for one in samples)])
 
 
-def extend(kept: Sample | None, rows: Rows, names: Sequence[str], limit: int) -> Sample | None:
-    """`kept` with `rows` added. Its rounding depends on how the rows came, so add at reviews."""
-    if not len(rows):
-        return kept
-    return Sample.of(sample(Rows.join([kept.rows(names), rows]) if kept else rows, limit), names)
+def thinned(rows: Rows, names: Sequence[str], limit: int) -> Sample:
+    return Sample.of(sample(rows, limit), names)
 
 
 class Stretch(msgspec.Struct):
@@ -127,10 +124,21 @@ class Stretch(msgspec.Struct):
     """The position of its first record."""
     began: float
     """The stream's age at its start, in seconds of event time."""
-    rows: Sample | None = None
+    rows: Rows | None = None
+    names: tuple[str, ...] = ()
 
     def add(self, rows: Rows, names: Sequence[str]) -> None:
-        self.rows = extend(self.rows, rows, names, SEGMENT_ROWS)
+        if len(rows):
+            joined = Rows.join([self.select(names), rows]) if self.rows else rows
+            self.rows, self.names = sample(joined, SEGMENT_ROWS), tuple(names)
+
+    def select(self, names: Sequence[str]) -> Rows:
+        """Its rows, with these columns."""
+        rows = self.rows or Rows.of(np.empty((0, len(self.names))))
+        return rows if self.names == names else rows.select(index_of(names, self.names))
+
+    def packed(self) -> Sample | None:
+        return Sample.of(self.rows, self.names) if self.rows else None
 
 
 def store(segments: dict[int, Sample], start: int, rows: Sample | None) -> None:

@@ -3,12 +3,14 @@
 import msgspec
 import numpy as np
 
+from msgspec.structs import replace
+
+from streamer.compiled import boxed
 from streamer.detector import step as s
 from streamer.detector.incidents import Case
-from streamer.detector.stream import Stream
+from streamer.detector.stream import FIRST_ROW, Stream, source_of
 from streamer.detector.window import gather
 from streamer.model.arrays import Floats, Ints, Rows, index_of
-from streamer.model.cycles import local_seconds
 
 _BEFORE, _AFTER = 24, 12
 """Rows shown before an incident and after it. With the 32 kept of it, they fit 80 columns."""
@@ -55,9 +57,9 @@ def _around(stream: Stream, case: Case) -> Rows:
     if stream.key is None:  # Its other rows are of any key.
         return Rows.join([gather([], names), *own])
     learner = stream.memory.learner
-    growing = [learner.segment.rows, learner.departure.stretch.rows if learner.departure else None]
-    kept = gather([*learner.window, *filter(None, growing)], names)
-    rows = Rows.join([*own, kept, stream.waiting()[0]])
+    growing = [learner.segment, *([learner.departure.stretch] if learner.departure else [])]
+    kept = gather(learner.window, names), *(one.select(names) for one in growing)
+    rows = Rows.join([*own, *kept, stream.waiting()[0]])
     positions, order = np.unique(rows.positions, return_index=True)
     first, end = np.searchsorted(positions, [case.first, _last(stream, case) + 1])
     # Position 0 is also that of a waiting row that is still blank.
@@ -75,10 +77,11 @@ def _expected(stream: Stream, rows: Rows, zone: str) -> Floats:
     assert stream.scorer
     notes = np.full((len(rows), s.NOTES, len(stream.layout.names)), np.nan)
     notes[:, :4], notes[:, s.ABSENT] = rows.table, 0
-    times = np.ascontiguousarray(rows.times)
-    local, result = local_seconds(times, zone), np.empty(1, s.RESULT)
+    source, result = boxed(source_of(rows.values, None, rows.times, zone)), np.empty((1, s.RESULTS))
     for i in range(len(rows)):
-        heads, state = stream.live.heads.copy(), stream.live.state.copy()
-        heads["seen"], state["lag"], state["baseline"] = rows.positions[i], notes[i, s.LAG], 0
-        s.judge(stream.scorer, heads, state, times, local, np.array([i]), notes[i : i + 1], result)
+        live = replace(stream.live, heads=stream.live.heads.copy(), state=stream.live.state.copy())
+        live.heads["seen"] = rows.positions[i]
+        live.state["lag"], live.state["baseline"] = notes[i, s.LAG], 0
+        own = live.boxed(FIRST_ROW, stream.layout)
+        s.step(source, own, stream.scorer, np.array([i]), notes[i : i + 1], result, s.REHEARSE)
     return notes[:, s.EXPECTED]

@@ -1,12 +1,13 @@
 """The streams of one partition or file: a batch's way through them, and the operator's commands."""
 
 from collections.abc import Callable, Generator, Iterable, Mapping
+from functools import lru_cache
 
 import msgspec
 import numpy as np
 
 from streamer.detector.refit import Refit, Refitted
-from streamer.detector.stream import Stream
+from streamer.detector.stream import FIRST_ROW, Stream
 from streamer.detector.votes import LEAST_KEYS
 from streamer.engine import status
 from streamer.engine.closeup import Closeup, closeup
@@ -20,8 +21,8 @@ from streamer.engine.snapshot import Snapshots
 from streamer.engine.status import Inspection, StreamStatus
 from streamer.events import Event, Feedback, FileSource, Source
 from streamer.model import Recipe
-from streamer.model.arrays import DAY, Floats, Ints
-from streamer.records import Batch, Level, Priors
+from streamer.model.arrays import DAY, Ints, index_of, select
+from streamer.records import Batch, Feature, Level, Priors
 from streamer.settings.detection import DetectionSettings
 from streamer.state.saved import Seeds
 
@@ -101,20 +102,28 @@ class Engine:
         self.push(batch)
         while True:
             output = self.advance()
-            for refit in self.take_refits():
-                self.deliver(refit, refit.run())
+            self.fit_in_place()
             if output:
                 return output
 
-    def peek(self, batch: Batch) -> Floats:
-        """The score that `process` would give a batch of one record, with nothing changed."""
-        stream = self._streams.get(batch.keys[batch.key_index[0]])
-        work = Work(batch, self._origin, self._timezone)
-        if stream and stream.inbox and stream.memory.request and stream.memory.request.immediate:
+    # One record at a time, of a lone key that has a stream, with refits run in place
+
+    def peek(self, work: Work) -> float:
+        """The score that `take` would give, with nothing changed."""
+        stream = self._streams[work.key(0)]
+        if stream.inbox and stream.memory.request and stream.memory.request.immediate:
             self._reviews.install(stream, None)
-        if stream and stream.scorer:
-            stream.peek(work.arrays, self._feeder.places(stream, batch).own)
-        return work.arrays.scores
+        return stream.peek(work.boxed, self._feeder.places(stream, work.batch).own)
+
+    def take(self, work: Work) -> None:
+        """As `process`, but that the roster is not told, as no other key can be silent."""
+        for _ in self._feeder.feed(work, [(self._streams[work.key(0)], FIRST_ROW)]):
+            self.fit_in_place()
+        self.fit_in_place()
+
+    def fit_in_place(self) -> None:
+        for refit in self.take_refits():
+            self.deliver(refit, refit.run())
 
     # Commands, between batches
 
@@ -304,41 +313,30 @@ class Engine:
 
     def _judge_fleets(self, work: Work, levels: list[Level]) -> _Steps:
         """Their medians go first, so that a key knows of its fleet's incident at once."""
-        levels = [
-            one
-            for one in levels
-            if not (self._policy.mutes or self._settings.mutes)
-            or 2 * len(self._ledger.unmuted(one.members, one.time)) > len(one.members)
-        ]
-        if not levels:
-            return
-        batch, rows = work.batch, [one.row for one in levels]
-        names = list(dict.fromkeys(one.fleet for one in levels))
-        index = np.array([names.index(one.fleet) for one in levels])
-        # The medians of counters are rates already.
-        features = tuple(
-            msgspec.structs.replace(one, kind="number") if one.kind == "counter" else one
-            for one in batch.features
-        )
-        values, times = (
-            np.array([one.values for one in levels]),
-            np.array([one.time for one in levels]),
-        )
-        medians = Batch(
-            values, times, batch.offsets[rows], batch.items[rows], index, names, {}, features
-        )
-        own = Work(medians, self._origin, self._timezone)
-        radii = np.array([(one.values * np.nan, one.radius) for one in levels])
-        own.arrays = own.arrays._replace(siblings=radii)
-        own.levels, own.shared_causes, own.peaks = levels, work.shared_causes, work.peaks
-        for name in names:
+        if self._policy.mutes or self._settings.mutes:
+            levels = [one for one in levels if self._is_mostly_unmuted(one)]
+        fleets: dict[tuple[str, tuple[str, ...]], list[Level]] = {}
+        for level in levels:
+            fleets.setdefault((level.fleet, level.features), []).append(level)
+        batch, names = work.batch, [one.name for one in work.batch.features]
+        features = _as_rates(batch.features)
+        for (name, own), levels in fleets.items():
+            rows, times = [one.row for one in levels], np.array([one.time for one in levels])
+            pairs = np.array([(one.values, one.radius) for one in levels])
+            pairs, index = select(pairs, index_of(names, own)), np.zeros(len(rows), np.int64)
+            values, pairs[:, 0] = pairs[:, 0].copy(), np.nan
+            offsets, items = batch.offsets[rows], batch.items[rows]
+            medians = Batch(values, times, offsets, items, index, [name], {}, features)
+            part = Work(medians, self._origin, self._timezone, siblings=pairs)
+            part.levels, part.shared_causes, part.peaks = levels, work.shared_causes, work.peaks
             work.shared_causes.setdefault(name, [])
-        shares = [
-            (self._stream(name, fleet=True), np.flatnonzero(index == i))
-            for i, name in enumerate(names)
-        ]
-        yield from self._feeder.feed(own, [one for one in shares if one[0].id < 0])
-        work.events += [(rows[row], event) for row, event in own.events]
+            if (stream := self._stream(name, fleet=True)).id < 0:
+                yield from self._feeder.feed(part, [(stream, np.arange(len(rows)))])
+            work.events += [(rows[row], event) for row, event in part.events]
+
+    def _is_mostly_unmuted(self, level: Level) -> bool:
+        members = list({*level.members})
+        return 2 * len(self._ledger.unmuted(members, level.time)) > len(members)
 
     def _learn_history(self, stream: Stream) -> _Steps:
         """As a replay would, but that nobody hears of its incidents."""
@@ -411,3 +409,10 @@ class Engine:
             place.work.shared_causes.get(stream.key or "", []).append(SharedCause(place.row, None))
         live.swept, stream.changed = stream.seen, True
         return idle
+
+
+@lru_cache(maxsize=64)
+def _as_rates(features: tuple[Feature, ...]) -> tuple[Feature, ...]:
+    """The medians of counters are rates already."""
+    replace = msgspec.structs.replace
+    return tuple(replace(one, kind="number") if one.kind == "counter" else one for one in features)

@@ -114,10 +114,10 @@ class Feeder:
         if shared:
             theirs = rows[~work.guests[rows]]
             kept = work.arrays.scores[theirs], work.arrays.strengths[theirs]
-        stepped = stream.step(work.arrays, rows, places.own)
+        stepped = stream.step(work.boxed, rows, places.own)
         run = novelty.Run(stream, work, stepped, places.own)
         if work.levels:
-            memory.members = list(work.levels[rows[-1]].members)
+            memory.members = list(dict.fromkeys(work.levels[rows[-1]].members))
         if places.categories:
             self._learn_texts(run)
         if shared:
@@ -150,12 +150,11 @@ class Feeder:
             np.copyto(notes[:, s.STRENGTH], ratios, where=passed)
             np.copyto(notes[:, s.EXPECTED], memory.peers.middle, where=passed & (ratios > 1))
             highest = (ratios * passed).max(axis=1, initial=0)
-            for name in ("strength", "hold"):
-                results[name] = np.maximum(results[name], highest)
+            results[:, s.HIGHEST :] = np.maximum(results[:, s.HIGHEST :], highest[:, None])
             scores = work.arrays.scores[rows]
             work.arrays.scores[rows] = np.where(highest > 1, np.maximum(scores, highest), scores)
-        results["strength"][[key in self._known for key in keys]] /= _PEER_CAUTION
-        work.arrays.strengths[rows] = results["strength"]
+        results[[key in self._known for key in keys], s.HIGHEST] /= _PEER_CAUTION
+        work.arrays.strengths[rows] = results[:, s.HIGHEST]
         results[~work.guests[rows]] = 0
 
     def _learn_texts(self, run: novelty.Run) -> None:

@@ -51,7 +51,7 @@ def follow(ledger: Ledger, run: Run) -> None:
     memory, shared, taken = stream.memory, stream.key is None, dict[str, list[int]]()
     results, times = stepped.results.tolist(), work.batch.times[stepped.rows].tolist()
     novelties = {one.key: one for one in stream.novelties()}
-    for index, (score, strength, hold, _) in enumerate(results):
+    for index, (score, strength, hold) in enumerate(results):
         if not (novelties or strength > 1 or score > s.FAR_ABOVE):
             continue
         place, position = run.place(index), stepped.first + index
@@ -100,7 +100,7 @@ def _extend(ledger: Ledger, run: Run, incident: Incident, index: int) -> None:
     stream, place, batch = run.stream, run.place(index), run.work.batch
     case, note = stream.memory.cases.by_id[incident.id], run.stepped.notes[index]
     score, peak = float(run.work.arrays.scores[place.row]), incident.peak
-    beyond = bool(run.stepped.results["strength"][index] > 1)
+    beyond = bool(run.stepped.results[index, s.HIGHEST] > 1)
     incident.last = case.last = run.stepped.first + index
     incident.last_time, incident.records, stream.revised = place.time, incident.records + 1, True
     if batch.context is not None:
@@ -136,7 +136,7 @@ def _extend(ledger: Ledger, run: Run, incident: Incident, index: int) -> None:
             incident.recurrence = stream.memory.cases.recurrence(case)
     # The limits that such a novelty passes are known not to matter.
     if incident.withheld in ("verdict", "schedule"):
-        run.work.arrays.scores[place.row] = run.stepped.results["score"][index]
+        run.work.arrays.scores[place.row] = run.stepped.results[index, s.SCORE]
     if incident.records > 1 and (score > peak or (due and not told)):
         incident.features = run.contributions(index)
     if due:
@@ -210,7 +210,8 @@ def _join_keys(ledger: Ledger, run: Run, incident: Incident, index: int) -> None
     level, layout = run.work.levels[run.stepped.rows[index]], run.stream.layout
     note = run.stepped.notes[index]
     lead = int(np.nanargmax(note[s.STRENGTH]))
-    place, observed = run.places[lead], note[s.OBSERVED, lead]
+    place = level.features.index(layout.features[layout.owners[lead]].name)
+    observed = note[s.OBSERVED, lead]
     expected = layout.in_units(note[s.EXPECTED])[layout.owners[lead]]
     stayed = {
         key
@@ -279,7 +280,7 @@ def _silent_sensors(stream: Stream, absent: Floats) -> tuple[float, list[Contrib
 def tell_anomalies(run: Run) -> None:
     """Explain each record that scores above 1."""
     scores = run.work.arrays.scores[run.stepped.rows]
-    for index in np.flatnonzero((scores > 1) & (run.stepped.results["score"] > 0)).tolist():
+    for index in np.flatnonzero((scores > 1) & (run.stepped.results[:, s.SCORE] > 0)).tolist():
         work, row = run.place(index)
         anomaly = Anomaly(
             version=VERSION,

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamer.compiled import boxed
 from streamer.detector.incidents import source_at
-from streamer.detector.stream import Source as Arrays
+from streamer.detector.stream import source_of
 from streamer.events import Anomaly, Event, Source, Withheld
 from streamer.model.arrays import Floats
 from streamer.records import Batch, Level
@@ -57,10 +58,11 @@ class SharedCause(NamedTuple):
 class Work:
     """A batch on its way. Streams take turns in any order, so each result notes its row."""
 
-    def __init__(self, batch: Batch, origin: Source, zone: str, bands: bool = False) -> None:
+    def __init__(self, batch: Batch, origin: Source, zone: str, bands: bool = False, siblings: Floats | None = None) -> None:
         self.batch, self._origin = batch, origin
-        siblings = batch.siblings.table if batch.siblings else None
-        self.arrays = Arrays.of(batch.values, siblings, batch.times, zone)
+        siblings = batch.siblings.table if batch.siblings else siblings
+        self.arrays = source_of(batch.values, siblings, batch.times, zone)
+        self.boxed = boxed(self.arrays)
         self.levels: Sequence[Level] = ()
         """One for each row, if the rows are fleets' medians."""
         self.shared_causes: dict[str, list[SharedCause]] = {}
@@ -83,6 +85,12 @@ class Work:
 
     def end_shared_cause(self, fleet: str, row: int) -> None:
         self.shared_causes[fleet].append(SharedCause(self.levels[row].row, None))
+
+    def take_events(self) -> list[Event]:
+        """For one record that is replaced again and again. What else was noted is dropped."""
+        events = [event for _, event in self.events]
+        self.events, self.withheld, self.refits, self.peaks = [], [], [], []
+        return events
 
     def output(self) -> Output:
         events = sorted(self.events, key=lambda pair: (pair[0], pair[1].key))

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from streamer.compiled import boxed
 from streamer.detector import calendar
 from streamer.detector import step as s
 from streamer.detector.columns import Layout, layout_of
@@ -9,8 +10,8 @@ from streamer.detector.incidents import Case, identifier
 from streamer.detector.learner import BLOCK, REVIEW_ROWS, Learner
 from streamer.detector.limits import SILENT_RECORDS
 from streamer.detector.refit import Refit, Request, filled, has_history
-from streamer.detector.stream import Source, Stream
-from streamer.detector.window import Sample, extend, gather, sample
+from streamer.detector.stream import Stream, source_of
+from streamer.detector.window import Sample, gather, sample, thinned
 from streamer.engine.ledger import Ledger
 from streamer.engine.output import Place
 from streamer.engine.policy import Policy
@@ -171,20 +172,8 @@ class Reviews:
         places = np.array(
             [batch.features.index(stream.layout.features[i]) for i in stream.layout.owners]
         )
-        source, notes = (
-            Source.of(batch.values, None, batch.times, "UTC"),
-            np.empty((len(rows), s.NOTES, len(places))),
-        )
-        s.read(
-            source.values,
-            source.siblings,
-            source.times,
-            rows,
-            places,
-            stream.layout.readings,
-            stream.live.state,
-            notes,
-        )
+        source = boxed(source_of(batch.values, None, batch.times, "UTC"))
+        notes = stream.step(source, rows, places, s.PEEK).notes
         notes[:, s.TREND] = notes[:, s.VALUE]
         faults = sample(Rows(notes[:, :4], np.arange(len(rows)), batch.times[rows]), _FAULT_ROWS)
         return [Sample.of(faults, stream.layout.names)]
@@ -271,9 +260,7 @@ class Reviews:
         if not real and learner.has_lasted(seen, self._settings.window):
             for incident in stream.novelties() if stream.key is not None else ():
                 window = gather(learner.window, stream.layout.names)
-                memory.cases.by_id[incident.id].before = extend(
-                    None, window, stream.layout.names, _UNDO_ROWS
-                )
+                memory.cases.by_id[incident.id].before = thinned(window, stream.layout.names, _UNDO_ROWS)
             self._ledger.resolve_each(stream, stream.novelties(), "new_normal", place)
             if place.work.levels and stream.key:
                 place.work.end_shared_cause(stream.key, place.row)

@@ -130,7 +130,8 @@ def inspect(stream: Stream, key: str, roster: Roster, policy: Policy) -> Inspect
     cyclic = related = list[str]()
     period = "day"
     if stream.scorer and memory.model:
-        expectation, owners = stream.scorer.expectation, layout.owners[stream.scorer.places]
+        expectation = memory.model.expectation
+        owners = layout.owners[index_of(memory.model.names, layout.names)]
         cyclic, related = (
             [layout.features[i].name for i in np.unique(owners[expectation.outer[:, part] > 0])]
             for part in (CALENDAR, SIBLINGS)

@@ -10,7 +10,9 @@ import numpy as np
 from river.base import AnomalyDetector
 
 from streamer.engine import Engine
+from streamer.engine.output import Work
 from streamer.events import Event, FileSource
+from streamer.model.cycles import DATED
 from streamer.records import Batch, Feature
 from streamer.settings.detection import DetectionSettings, DetectorSettings, WindowSettings
 from streamer.state.envelope import FORMAT
@@ -99,35 +101,50 @@ class StreamDetector(AnomalyDetector):
 
         NaN during the warm-up, and for a record with none of the features.
         """
-        values, when = self._read(x)
-        if self._engine is None or not values:
+        if self._engine is None:
+            self._read(x)  # A value that is no number is an error even now.
             return math.nan
-        return float(self._engine.peek(self._batch([(values, when)]))[0])
+        return self._engine.peek(self._work) if self._load(x) else math.nan
 
     def learn_one(self, x: Mapping[Any, Any]) -> None:
         """Take `x` as the next record, unless it has none of the features."""
-        values, when = self._read(x)
-        self._warn_of_new_names(x)
         self.events = []
-        if not values:
-            return
-        records = [(values, when)]
         if self._engine is None:
-            self._early += records
-            if len(self._early) < self.warmup:
-                return
+            self._warm_up(*self._read(x))
+            return
+        self._warn_of_new_names(x)
+        if self._load(x):
+            self._work.batch.offsets[0], self._position = self._position, self._position + 1
+            self._engine.take(self._work)
+            self.events = self._work.take_events()
+
+    def _warm_up(self, values: Values, when: float) -> None:
+        self._early += [(values, when)] * bool(values)
+        if len(self._early) >= self.warmup:
             records, self._early = self._early, []
             seen = {name for earlier, _ in records for name in earlier}
             self._names = self._names or dict.fromkeys(sorted(seen, key=repr))
-            self._engine = Engine(self._settings, _ORIGIN)
-        self.events = self._engine.process(self._batch(records)).events
-        self._position += len(records)
+            self.events = self._new_engine().process(self._batch(records)).events
+            self._position += len(records)
+
+    def _new_engine(self) -> Engine:
+        self._engine = Engine(self._settings, _ORIGIN)
+        self._work = Work(self._batch([({}, math.nan)]), _ORIGIN, "UTC")
+        return self._engine
+
+    def _load(self, x: Mapping[Any, Any]) -> bool:
+        """Make `x` the one record of the batch that is used again and again. False if it is empty."""
+        values, when = self._read(x)
+        arrays = self._work.arrays
+        arrays.values[0] = [values.get(name, math.nan) for name in self._names]
+        arrays.times[0], arrays.local[0] = when, when if 0 <= when < DATED else math.nan
+        return bool(values)
 
     def __getstate__(self) -> dict[str, Any]:
         """The engine goes as the parts that the daemon would store."""
         parts = self._engine.dump(whole=True) if self._engine else {}
         stored = {name: part for name, part in parts.items() if part is not None}
-        state = vars(self) | {"_engine": None, "_settings": None}
+        state = vars(self) | dict.fromkeys(("_engine", "_settings", "_work"))
         return state | {"_format": FORMAT, "_stored": stored}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -138,10 +155,8 @@ class StreamDetector(AnomalyDetector):
         self._settings = self._read_parameters()
         parts = upgraded(parts, stored_format, self._features(), _ORIGIN, "UTC")
         if parts:
-            self._engine = Engine(self._settings, _ORIGIN)
-            self._engine.load(parts)
-            for refit in self._engine.take_refits():
-                self._engine.deliver(refit, refit.run())
+            (engine := self._new_engine()).load(parts)
+            engine.fit_in_place()
 
     def _read_parameters(self) -> DetectionSettings:
         detector = {"warmup": self.warmup, "false_alarm_rate": self.false_alarm_rate}
@@ -154,13 +169,16 @@ class StreamDetector(AnomalyDetector):
     def _read(self, x: Mapping[Any, Any]) -> tuple[Values, float]:
         """The record's finite feature values, and its time."""
         names = self._names or [name for name in x if name != self.time]
-        numbers = {name: _number(name, x.get(name)) for name in names}
+        finite = {
+            name: number
+            for name in names
+            if math.isfinite(number := v if type(v := x.get(name)) is float else _number(name, v))
+        }
         when = None if self.time is None else x.get(self.time)
         if isinstance(when, datetime) and when == when:  # pandas' NaT is a datetime
             when = when.replace(tzinfo=when.tzinfo or UTC).timestamp()
         elif isinstance(when, datetime):
             when = None
-        finite = {name: value for name, value in numbers.items() if math.isfinite(value)}
         return finite, _number(self.time, when)
 
     def _batch(self, records: Sequence[tuple[Values, float]]) -> Batch:

@@ -1,13 +1,14 @@
 """What each feature usually is at each time of its cycle, from the means of past half hours."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 import numpy as np
+from scipy import fft
 
-from streamer.model.arrays import DAY, HOUR, WEEK, Floats, Ints, medians, quantile, select
+from streamer.model.arrays import DAY, HOUR, WEEK, Floats, Ints, medians, quantile, select, zeroed
 
 SLOT = HOUR / 2
 """The calendar's resolution. Finer slots would hold too few records, at five minutes a record."""
@@ -21,25 +22,33 @@ _OTHER_CYCLE = 0.5
 """Another period replaces the week if it leaves under this share of the week's error."""
 _CYCLES_KEPT = 6
 """Periods that foretell the next. With more, an error in their length adds up."""
-_OFFSET_STEP = 900
-"""Seconds. Zones change their offset only at whole quarters of an hour."""
-_DATED = 2**37
+_OFFSET_STEP, _DAY_STEPS = 900, 96
+"""Seconds, and so many in a day. Zones change their offset only at quarters of an hour."""
+DATED = 2**37
 """Seconds from 1970 within which a time has a date in every zone."""
 
 
 def local_seconds(times: Floats, zone: str) -> Floats:
     """Seconds since 1970 by the zone's clocks; NaN for a time that has no date."""
-    seconds = np.where((times >= 0) & (times < _DATED), times, np.nan)
-    if zone != "UTC":
-        steps, index = np.unique(np.nan_to_num(seconds) // _OFFSET_STEP, return_inverse=True)
-        seconds += np.array([_offset(zone, step) for step in steps.tolist()])[index]
+    seconds = np.where((times >= 0) & (times < DATED), times, np.nan)
+    if zone != "UTC" and len(seconds):
+        days, steps = np.divmod((zeroed(seconds) // _OFFSET_STEP).astype(np.intp), _DAY_STEPS)
+        days, index = np.unique(days, return_inverse=True)
+        seconds += np.array([_offsets(zone, day) for day in days.tolist()])[index, steps]
     return seconds
 
 
 @lru_cache(maxsize=4096)
-def _offset(zone: str, step: float) -> float:
-    offset = datetime.fromtimestamp(step * _OFFSET_STEP, ZoneInfo(zone)).utcoffset()
-    return offset.total_seconds() if offset else 0.0
+def _offsets(zone: str, day: int) -> Floats:
+    """From UTC, in seconds, at each step of a day since 1970."""
+
+    def at(step: int) -> float:
+        local = datetime.fromtimestamp(day * DAY + step * _OFFSET_STEP, ZoneInfo(zone))
+        return (local.utcoffset() or timedelta()).total_seconds()
+
+    if at(0) == at(_DAY_STEPS):
+        return np.full(_DAY_STEPS, at(0))
+    return np.array([at(step) for step in range(_DAY_STEPS)])
 
 
 class Cycle(NamedTuple):
@@ -72,8 +81,8 @@ class Cycle(NamedTuple):
         """
         d, tables = self.future.shape[2] // 2, [self.future.copy(), self.past.copy()]
         # What goes with the siblings' level is the key's size, which the regression knows.
-        differences = np.nan_to_num(self.future[:, 0, d:])
-        theirs = np.nan_to_num(self.future[:, 0, :d]) - differences
+        differences = zeroed(self.future[:, 0, d:])
+        theirs = zeroed(self.future[:, 0, :d]) - differences
         half = len(theirs) // 2
         order = np.argsort(theirs, axis=0)
         runs, rises = (np.take_along_axis(one, order, axis=0) for one in (theirs, differences))
@@ -149,7 +158,7 @@ def _week(first_day: int, means: Floats) -> Cycle:
     swing = np.fmax.reduce(overall, initial=-np.inf) - np.fmin.reduce(overall, initial=np.inf)
     table = np.stack([usual, np.where(unseen, swing, error)], axis=2)
     future = np.roll(table[days:], first_day + days, axis=0)
-    differ = np.nan_to_num(np.ptp(future[:, :, 0], axis=0)).mean(axis=0) > swing / 10
+    differ = zeroed(np.ptp(future[:, :, 0], axis=0)).mean(axis=0) > swing / 10
     flat = future.reshape(-1, 2, d), first_day * DAY, table[:days].reshape(-1, 2, d)
     return Cycle(WEEK, *flat, bool(differ.any()))
 
@@ -188,7 +197,7 @@ def _other_cycle(first_day: int, series: Floats, week: Cycle) -> Cycle | None:
     known = ~np.isnan(series)
     middle = medians(series, 0.0)
     size = np.nansum(np.abs(series - middle), axis=0) / np.maximum(known.sum(axis=0), 1) + 1e-300
-    scaled = np.nan_to_num((series - middle) / size).clip(-4, 4)
+    scaled = zeroed((series - middle) / size).clip(-4, 4)
     by_week = np.nansum(np.minimum(np.abs(series - week.past[:, 0]) / size, 4)) / max(
         known.sum(), 1
     )
@@ -196,11 +205,15 @@ def _other_cycle(first_day: int, series: Floats, week: Cycle) -> Cycle | None:
         return None
     scaled = (scaled - scaled.sum(axis=0) / np.maximum(known.sum(axis=0), 1)) * known
     n = len(scaled)
-    power = np.square(np.abs(np.fft.rfft(scaled, 32 * n, axis=0))).sum(axis=1)
+    # The columns' summed autocorrelation has their summed power, which is then taken finely.
+    power = np.square(np.abs(fft.rfft(scaled.T, 2 * n))).sum(axis=0)
+    power = fft.rfft(fft.irfft(power)[:n], 32 * n).real
     slowest, fastest = 32 * _CYCLES_KEPT, 32 * n // 3  # Six periods in all, or of three slots each.
     if fastest <= slowest:
         return None
     slots = 32 * n / (slowest + int(power[slowest:fastest].argmax()))
+    if abs(DAY / SLOT / slots - round(DAY / SLOT / slots)) * n < SLOTS / 2:
+        return None  # It divides the day, so the week's profile has it.
     places = np.arange(n + int(slots) + 2.0)
     last = np.flatnonzero(known.any(axis=1))[-1]
     turns = np.maximum(np.ceil((places - last) / slots), 1) + np.arange(_CYCLES_KEPT)[:, None]

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamer.model import shape
-from streamer.model.arrays import Column, Floats, Ints, Mask, Records, Rows, medians, quantile
+from streamer.model.arrays import Column, Floats, Ints, Mask, Records, Rows, medians, quantile, zeroed
 from streamer.model.cycles import Cycle
 from streamer.model.recipe import Recipe
 from streamer.model.scaling import Scaling
@@ -206,7 +206,7 @@ def predict(model: Expectation, rows: Rows, local: Floats, cycle: Cycle | None) 
     columns = model.columns
     x, _, lags, siblings = scaled(columns, rows, model.since)
     usual, error = _calendar(columns, cycle, local)
-    design, absent = _outer_design(columns, np.nan_to_num(x), lags, usual, siblings)
+    design, absent = _outer_design(columns, zeroed(x), lags, usual, siblings)
     expected, spreads = np.empty((2, 2, *x.shape))
     level = np.einsum("jnq,jq->nj", design, model.outer)
     expected[OUTER], spreads[OUTER] = _by_level(columns, OUTER, level)
@@ -232,9 +232,9 @@ def scaled(columns: Records, rows: Rows, since: float) -> Floats:
     """(4, n, d) the values, trends, lags and siblings. A lag that is not known is the value."""
     table = rows.table.swapaxes(0, 1) - columns["centre"]
     if columns["slope"].any():
-        table -= columns["slope"] * np.nan_to_num(ramp_clock(rows, since))[:, None]
+        table -= columns["slope"] * zeroed(ramp_clock(rows, since))[:, None]
     table = np.ascontiguousarray(table / columns["scale"]).clip(-FAR, FAR)
-    table[2] = np.where(np.isnan(table[2]), np.nan_to_num(table[0]), table[2])
+    table[2] = np.where(np.isnan(table[2]), zeroed(table[0]), table[2])
     return np.asarray(table)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.signal import lfilter
 
 from streamer.model import shape
-from streamer.model.arrays import Column, Floats, Mask, Rows, medians
+from streamer.model.arrays import Column, Floats, Mask, Rows, medians, zeroed
 from streamer.model.calibration import Calibration
 from streamer.model.cycles import Cycle, local_seconds
 from streamer.model.expectation import (
@@ -211,7 +211,7 @@ def _residuals(expectation: Expectation, rows: Rows, seen: Predicted) -> Floats:
         level = (columns["centre"] + expected * columns["scale"])[:, logs]
         least[:, logs] = np.log1p(least[:, logs] * np.exp(-np.abs(level)))
     least /= columns["scale"]
-    left = np.nan_to_num([seen.values - expected, trends - expected])
+    left = zeroed(np.array([seen.values, trends]) - expected)
     left[0][np.abs(left[0]) < least] = 0
     left /= np.maximum(spreads, least / 4)
     left[left * columns["direction"] < -2] = 0

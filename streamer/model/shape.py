@@ -3,7 +3,7 @@
 import numpy as np
 
 from streamer.model import rcc
-from streamer.model.arrays import Floats, Ints, Mask, Rows, medians
+from streamer.model.arrays import Floats, Ints, Mask, Rows, medians, zeroed
 from streamer.model.scaling import Scaling
 
 _RAMP_NOISE = 0.4
@@ -40,7 +40,7 @@ def fill_gaps(rows: Rows) -> Rows:
         return rows
     table = rows.table.copy()
     values = table[:, 0]
-    offsets = np.nan_to_num(values - medians(values))
+    offsets = zeroed(values - medians(values))
     scaled = np.arcsinh(offsets / (np.abs(offsets).mean(axis=0) + 1e-30))
     scaled *= missing.mean(axis=0) <= max(0.1, missing.mean(axis=0).min())
     for column in np.flatnonzero(missing.any(axis=0)).tolist():

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import structlog
@@ -14,6 +14,7 @@ from streamer.pipeline import Pipeline, Processed, Result
 from streamer.replay.inputs import Inputs
 from streamer.replay.outputs import print_events, progress_bar, spool_beside, writing
 from streamer.replay.quality import Quality
+from streamer.replay.refits import Refits
 from streamer.replay.scores import ExpectedWriter, ScoreWriter
 from streamer.replay.summary import Summary
 from streamer.report.builder import Report
@@ -49,7 +50,8 @@ def replay(
         if expected:
             expected_file = ExpectedWriter(stack.enter_context(writing(expected)), inputs)
 
-        scorer = _Scorer(inputs, settings, label, bands=bool(report or expected))
+        refits = stack.enter_context(closing(Refits()))
+        scorer = _Scorer(inputs, settings, label, bool(report or expected), refits)
         for result in scorer.results():
             for notice in result.notices:
                 (log.warning if notice.warning else log.info)(notice.message, kind=notice.kind)
@@ -86,7 +88,7 @@ def replay(
 class _Scorer:
     """Feeds the files to a pipeline, and knows how far it has come."""
 
-    def __init__(self, inputs: Inputs, settings: Settings, label: str | None, bands: bool) -> None:
+    def __init__(self, inputs: Inputs, settings: Settings, label: str | None, bands: bool, refits: Refits) -> None:
         features, priors = load_priors(settings, label, all_vectors)
         self._inputs = inputs
         models = saved.SavedModels.open(settings.detector.models, settings.input.key)
@@ -94,7 +96,7 @@ class _Scorer:
         self._decoder_state = seeds.decoder() if seeds else None
         self._chunks = read_files(inputs.paths, settings, label, features, self._decoder_state)
         origin = FileSource(str(inputs.paths[0]), 0)
-        self._pipeline = Pipeline(settings, origin, priors, bands=bands, seeds=seeds)
+        self._pipeline = Pipeline(settings, origin, priors, bands=bands, seeds=seeds, refits=refits)
         self._pipeline.load({})
         self._position = 0
         self.rows = self.bytes_read = 0

@@ -107,7 +107,8 @@ def _from_format_2(parts: Mapping[str, bytes], key: str | None) -> Stream:
         return old and Sample.of(_rows(*old.unpack()), old.names).compress()
 
     def stretch(old: v2.StretchV2) -> Stretch:
-        return Stretch(old.start, old.began, sample(old.rows))
+        rows = (_rows(*old.rows.unpack()), old.rows.names) if old.rows else ()
+        return Stretch(old.start, old.began, *rows)
 
     old: v2.StreamV2 = piece("learner", v2.StreamV2)
     stream = Stream(key, layout_of([Feature(*astuple(one)) for one in old.features]))
@@ -327,8 +328,10 @@ class _StreamOfFormat1:
         return self._sample(Rows.of(self._readings(values, repeats), start))
 
     def _stretch(self, period: v1.PeriodV1) -> Stretch:
-        rows = self._sample(self._rows(period.sample.rows)) if period.sample.rows else None
-        return Stretch(period.start, period.began, rows)
+        if not period.sample.rows:
+            return Stretch(period.start, period.began)
+        rows = self._sample(self._rows(period.sample.rows))
+        return Stretch(period.start, period.began, rows.rows(rows.names), rows.names)
 
     def _rows(self, old: v1.RowsV1) -> Rows:
         values = self._readings(old.values.unpack(), old.repeats.unpack())
