@@ -110,6 +110,19 @@ def select(array: NDArray[Any], index: Ints, fill: Any = np.nan) -> NDArray[Any]
     return chosen
 
 
+def by_column(values: Floats) -> Floats:
+    """The same (..., n, d), with each column's values side by side in memory.
+
+    NumPy then loops over the many rows innermost, and not over the few columns.
+    """
+    return np.ascontiguousarray(values.mT).mT
+
+
+def rows_at(values: Floats, which: Mask) -> Floats:
+    """`values[..., which, :]`, laid out `by_column`."""
+    return values.mT.compress(which, axis=-1).mT
+
+
 def zeroed(values: Floats) -> Floats:
     """With 0 for NaN, at a tenth of `np.nan_to_num`'s cost."""
     return np.where(np.isnan(values), 0, values)

@@ -6,7 +6,6 @@ from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 import numpy as np
-from scipy import fft
 
 from streamer.model.arrays import DAY, HOUR, WEEK, Floats, Ints, medians, quantile, select, zeroed
 
@@ -206,8 +205,8 @@ def _other_cycle(first_day: int, series: Floats, week: Cycle) -> Cycle | None:
     scaled = (scaled - scaled.sum(axis=0) / np.maximum(known.sum(axis=0), 1)) * known
     n = len(scaled)
     # The columns' summed autocorrelation has their summed power, which is then taken finely.
-    power = np.square(np.abs(fft.rfft(scaled.T, 2 * n))).sum(axis=0)
-    power = fft.rfft(fft.irfft(power)[:n], 32 * n).real
+    power = np.square(np.abs(np.fft.rfft(scaled.T, 2 * n))).sum(axis=0)
+    power = np.fft.rfft(np.fft.irfft(power)[:n], 32 * n).real
     slowest, fastest = 32 * _CYCLES_KEPT, 32 * n // 3  # Six periods in all, or of three slots each.
     if fastest <= slowest:
         return None

@@ -9,12 +9,13 @@ weights, from the last fit. All is in scaled units: (value - centre - slope cloc
 `streamer.detector.step` does for one record what `predict` does here for many.
 """
 
+from itertools import pairwise, starmap
 from typing import NamedTuple
 
 import numpy as np
 
 from streamer.model import shape
-from streamer.model.arrays import Column, Floats, Ints, Mask, Records, Rows, medians, quantile, zeroed
+from streamer.model.arrays import Column, Floats, Ints, Mask, Records, Rows, by_column, medians, quantile, rows_at, zeroed
 from streamer.model.cycles import Cycle
 from streamer.model.recipe import Recipe
 from streamer.model.scaling import Scaling
@@ -126,15 +127,15 @@ def fit_expectation(
     since = float(rows.times[0]) if np.isfinite(rows.times).all() else np.nan
     normal = rows.normal
     columns["slope"] = 0 if slopes is None else slopes
-    scaling = Scaling.fit(
-        (rows.values - columns["slope"] * ramp_clock(rows, since)[:, None])[normal]
-    )
+    level = by_column(rows.values) - np.outer(columns["slope"], ramp_clock(rows, since)).T
+    scaling = Scaling.fit(rows_at(level, normal))
     columns["centre"], columns["scale"] = scaling.centre, scaling.spread
     for second in [i for i, spec in enumerate(specs) if spec.cosine]:
         # The part of a steady angle that hardly varies is all tail, so both get one scale.
         columns["scale"][second - 1 : second + 1] = scaling.spread[second - 1 : second + 1].max()
     x, _, lags, siblings = scaled(columns, rows, since)
-    columns["low"], columns["high"] = x[normal].min(axis=0), x[normal].max(axis=0)
+    own = rows_at(x, normal)
+    columns["low"], columns["high"] = own.min(axis=0), own.max(axis=0)
     judged = ~(columns["input"] | columns["category"])
 
     usual, error = _calendar(columns, cycle, local)
@@ -146,10 +147,10 @@ def fit_expectation(
     absent &= related
     start = previous.outer if previous and previous.outer.shape == design.shape[::2] else None
     outer = _fit_outer(design, x.T, ~absent.T, start)
-    expected, spreads = np.empty((2, 2, *x.shape))
-    level = np.einsum("jnq,jq->nj", design, outer)
+    expected, spreads = np.empty((2, 2, *x.T.shape)).mT
+    level = (design @ outer[..., None])[..., 0].T
     floor = np.where(columns["high"] > columns["low"], _LEAST_SPREAD, 1)
-    _fit_levels(columns, OUTER, level[normal], x[normal], floor, recipe)
+    _fit_levels(columns, OUTER, rows_at(level, normal), own, floor, recipe)
     expected[OUTER], spreads[OUTER] = _by_level(columns, OUTER, level)
     outer_rows = np.abs(expected[OUTER]) >= quantile(np.abs(expected[OUTER]), 0.6)
     columns["closeness"] = np.where(
@@ -161,8 +162,8 @@ def fit_expectation(
     doubt = _doubt(doubts, outer, design, level, error, absent, spreads[OUTER])
     spreads[OUTER] = np.sqrt(np.square(spreads[OUTER]) + doubt)
 
-    members = shape.find_modes(x[normal][:, ~columns["category"] & recipe.has("modes")])
-    parts = [Scaling.fit(x[normal][one], np.full(d, _LEAST_SPREAD)) for one in members]
+    members = shape.find_modes(own.T[~columns["category"] & recipe.has("modes")].T)
+    parts = [Scaling.fit(own[one], np.full(d, _LEAST_SPREAD)) for one in members]
     modes = np.array([(one.centre, one.spread) for one in parts])
     mode = _nearest_mode(x, modes, columns)
     context = _inner_context(x, expected[OUTER], lags, mode, len(modes))
@@ -171,7 +172,7 @@ def fit_expectation(
     used = [[True] * d, informed, ~columns["category"] & lagged, np.arange(len(modes)) > 0, [True]]
     regressors = np.flatnonzero(np.concatenate(used))
     warm = previous.inner if previous and np.array_equal(previous.regressors, regressors) else None
-    inner, level = _fit_inner(context[:, regressors], regressors, columns, warm, recipe)
+    inner, level = _fit_inner(context.T[regressors].T, regressors, columns, warm, recipe)
     # Where the other features do not help on unseen rows, the inner expectation is the outer one.
     errors = [np.minimum(np.abs(x - one), 3).mean(axis=0) for one in (expected[OUTER], level)]
     for j in np.flatnonzero(~judged | (errors[1] > _HELPS * errors[0])).tolist():
@@ -180,7 +181,7 @@ def fit_expectation(
             0 if informed[j] else expected[OUTER, 0, j],
             expected[OUTER, :, j],
         )
-    _fit_levels(columns, INNER, level[normal], x[normal], floor, recipe)
+    _fit_levels(columns, INNER, rows_at(level, normal), own, floor, recipe)
     expected[INNER], spreads[INNER] = _by_level(columns, INNER, level)
     spreads[INNER] = np.sqrt(np.square(spreads[INNER]) + _passed_on(doubt, regressors, inner))
 
@@ -207,14 +208,14 @@ def predict(model: Expectation, rows: Rows, local: Floats, cycle: Cycle | None) 
     x, _, lags, siblings = scaled(columns, rows, model.since)
     usual, error = _calendar(columns, cycle, local)
     design, absent = _outer_design(columns, zeroed(x), lags, usual, siblings)
-    expected, spreads = np.empty((2, 2, *x.shape))
-    level = np.einsum("jnq,jq->nj", design, model.outer)
+    expected, spreads = np.empty((2, 2, *x.T.shape)).mT
+    level = (design @ model.outer[..., None])[..., 0].T
     expected[OUTER], spreads[OUTER] = _by_level(columns, OUTER, level)
     doubt = _doubt(model.doubts, model.outer, design, level, error, absent, spreads[OUTER])
     x = np.where(np.isnan(x), expected[OUTER], x)
     mode = _nearest_mode(x, model.modes, columns)
     context = _inner_context(x, expected[OUTER], lags, mode, len(model.modes))
-    level = context[:, model.regressors] @ model.inner
+    level = (model.inner.T @ context.T[model.regressors]).T
     expected[INNER], spreads[INNER] = _by_level(columns, INNER, level)
     added = np.array([doubt, _passed_on(doubt, model.regressors, model.inner)])
     added += np.square(columns["looseness"].T[:, None] * _movement(columns, x, lags))
@@ -230,18 +231,18 @@ def ramp_clock(rows: Rows, since: float) -> Floats:
 
 def scaled(columns: Records, rows: Rows, since: float) -> Floats:
     """(4, n, d) the values, trends, lags and siblings. A lag that is not known is the value."""
-    table = rows.table.swapaxes(0, 1) - columns["centre"]
+    table = by_column(rows.table.swapaxes(0, 1)) - columns["centre"]
     if columns["slope"].any():
         table -= columns["slope"] * zeroed(ramp_clock(rows, since))[:, None]
-    table = np.ascontiguousarray(table / columns["scale"]).clip(-FAR, FAR)
+    table = (table / columns["scale"]).clip(-FAR, FAR)
     table[2] = np.where(np.isnan(table[2]), zeroed(table[0]), table[2])
     return np.asarray(table)
 
 
 def _calendar(columns: Records, cycle: Cycle | None, local: Floats) -> tuple[Floats, Floats]:
     """(n, 2 d) each: the usual values and differences from the siblings, and their errors."""
-    unknown = np.full((2, len(local), 2 * len(columns)), np.nan)
-    return _scaled_calendar(columns, *(cycle.foretold(local) if cycle else unknown))
+    unknown = np.full((2, 2 * len(columns), len(local)), np.nan).mT
+    return _scaled_calendar(columns, *map(by_column, cycle.foretold(local) if cycle else unknown))
 
 
 def _scaled_calendar(columns: Records, usual: Floats, error: Floats) -> tuple[Floats, Floats]:
@@ -273,7 +274,7 @@ def _outer_design(
 ) -> tuple[Floats, Mask]:
     """(d, n, outer regressors), and (n, d) where the calendar stands in for absent siblings."""
     inputs, absent, d = np.flatnonzero(columns["input"]), np.isnan(siblings), len(columns)
-    design = np.ones((d, len(x), FIRST_INPUT + 4 * len(inputs)))
+    design = np.ones((d, FIRST_INPUT + 4 * len(inputs), len(x))).mT
     design[..., CALENDAR] = usual[:, :d].T
     design[..., SIBLINGS] = np.where(absent, usual[:, :d], siblings + usual[:, d:]).T
     design[..., FIRST_INPUT::4], design[..., FIRST_INPUT + 2 :: 4] = x[:, inputs], lags[:, inputs]
@@ -327,7 +328,7 @@ def _passed_on(doubt: Floats, regressors: Ints, inner: Floats) -> Floats:
     """(n, d) the variance that the outer expectations' added variance gives the inner ones."""
     d = doubt.shape[1]
     own = (regressors >= d) & (regressors < 2 * d)
-    return np.asarray(doubt[:, regressors[own] - d] @ np.square(inner[own]))
+    return np.asarray(np.square(inner[own]).T @ doubt.T[regressors[own] - d]).T
 
 
 def _fit_outer(design: Floats, x: Floats, known: Mask, start: Floats | None) -> Floats:
@@ -337,7 +338,7 @@ def _fit_outer(design: Floats, x: Floats, known: Mask, start: Floats | None) -> 
     ridge = _RIDGE * x.shape[1] * np.eye(design.shape[2])
 
     def solve(weights: Floats) -> Floats:
-        weighted = (design * (weights / weights.mean(axis=1, keepdims=True))[..., None]).mT
+        weighted = design.mT * (weights / weights.mean(axis=1, keepdims=True))[:, None]
         return np.linalg.solve(weighted @ design + ridge, weighted @ x[..., None])[..., 0]
 
     def left(outer: Floats) -> Floats:
@@ -364,12 +365,12 @@ def _nearest_mode(x: Floats, modes: Floats, columns: Records) -> Ints:
     """The one that most features fit. A feature counts half against it at three of its spreads."""
     if len(modes) == 1:
         return np.zeros(len(x), np.intp)
-    squares = np.square((x[:, None] - modes[:, 0]) / modes[:, 1]) * ~columns["category"]
-    return np.asarray((squares / (squares + 9)).sum(axis=2).argmin(axis=1))
+    squares = np.square((x.T - modes[:, 0, :, None]) / modes[:, 1, :, None])
+    return np.asarray((~columns["category"] @ (squares / (squares + 9))).argmin(axis=0))
 
 
 def _inner_context(x: Floats, outer: Floats, lags: Floats, mode: Ints, modes: int) -> Floats:
-    return np.hstack([x, outer, lags, mode[:, None] == np.arange(modes), np.ones((len(x), 1))])
+    return np.vstack([x.T, outer.T, lags.T, mode == np.arange(modes)[:, None], np.ones(len(x))]).T
 
 
 def _fit_inner(
@@ -395,21 +396,23 @@ def _fit_inner(
         return np.asarray(np.eye(p, d) - residuals / residuals[own, own])
 
     weights = near = 1 / (1 + np.square(x / 4).max(axis=1))
-    inner = start
+    inner, edges = start, (-(-np.arange(2 * _FOLDS + 1) * n // (2 * _FOLDS))).tolist()
+    parts = list(starmap(slice, pairwise(edges)))  # Two of them make a fold.
     for _ in range(_WARM_STEPS + 1 if start is None else 1):
         if inner is not None:
-            sizes = np.abs(x - context @ inner)
+            sizes = np.abs(x - (inner.T @ context.T).T)
             sizes /= np.maximum(quantile(sizes, 0.95) / 2, 10 * _LEAST_SPREAD)
             # No row loses all its weight, or a new way of running would never be fitted.
             weights = near * (0.02 + _weights(sizes.max(axis=1)))
-        weighted = context * weights[:, None]
-        fold = np.arange(n) * 2 * _FOLDS // n % _FOLDS
-        folds = [fold == number for number in range(_FOLDS)]
-        scatters = [weighted[rows].T @ context[rows] for rows in folds]
-        inner = solve(whole := sum(scatters[1:], scatters[0]), weights.sum())
-    level = np.empty((n, d))
-    for rows, scatter in zip(folds, scatters, strict=True):
-        level[rows] = context[rows] @ solve(whole - scatter, weights[~rows].sum())
+        weighted = context.T * weights
+        scatters = np.array([weighted[:, rows] @ context[rows] for rows in parts])
+        inner = solve(whole := scatters.sum(axis=0), weights.sum())
+    level = np.empty((d, n)).T
+    for fold in range(_FOLDS):
+        rest = weights.sum() - sum(weights[rows].sum() for rows in parts[fold::_FOLDS])
+        unseen = solve(whole - scatters[fold::_FOLDS].sum(axis=0), rest)
+        for rows in parts[fold::_FOLDS]:
+            level[rows] = context[rows] @ unseen
     assert inner is not None
     return inner, level
 
@@ -419,29 +422,29 @@ def _fit_levels(
 ) -> None:
     """Fill in the bias and spread of one regression, for bins of its level."""
     (n, d), order = x.shape, np.argsort(level.T, axis=1)
-    levels, left = (np.take_along_axis(one.T, order, axis=1) for one in (level, x - level))
+    order += n * np.arange(d)[:, None]
+    levels, left = (one.T.take(order) for one in (level, x - level))
     # Bins are half by rank and half by size, so a seldom used level has one. Ties share a bin.
     rank = np.maximum.accumulate(np.arange(n) * (np.diff(levels, axis=1, prepend=0) > 1e-9), axis=1)
     low, high = levels[:, n // 100, None], levels[:, -1 - n // 100, None]
     place = (rank / n + ((levels - low) / (high - low + 1e-9)).clip(0, 1)) / 2
     bins = (place * BINS * recipe.has("spread_by_level")).astype(np.intp)
-    counts = np.bincount((bins + BINS * np.arange(d)[:, None]).ravel(), minlength=d * BINS)
-    counts = counts.reshape(d, BINS)
+    cells = bins + BINS * np.arange(d)[:, None]
+    counts = np.bincount(cells.ravel(), minlength=d * BINS).reshape(d, BINS)
     starts, full = counts.cumsum(axis=1) - counts, counts >= counts.max(axis=1, keepdims=True)
     full |= counts >= _BIN_ROWS
     source = np.maximum.accumulate(np.where(full, np.arange(BINS), -1), axis=1)
-    source = np.where(source < 0, full.argmax(axis=1)[:, None], source)
+    source, own = np.where(source < 0, full.argmax(axis=1)[:, None], source), np.arange(d)[:, None]
 
     def at(ordered: Floats, share: float) -> Floats:
-        places = np.take_along_axis(starts + (share * counts).astype(np.intp), source, axis=1)
-        return np.take_along_axis(ordered, places, axis=1)
+        return ordered[own, (starts + (share * counts).astype(np.intp))[own, source]]
 
     def sorted_in_bins(values: Floats) -> Floats:
         apart = bins * (1 + 2 * np.abs(values).max(axis=1, keepdims=True))
         return np.asarray(np.sort(values + apart, axis=1) - apart)
 
     biases = at(sorted_in_bins(left), 0.5)
-    left -= np.take_along_axis(biases, bins, axis=1)
+    left -= biases.take(cells)
     spreads = at(sorted_in_bins(np.abs(left)), 0.8) / 1.28  # A Gaussian's deviation.
     overall = Scaling.fit(left.T, floor).spread
     least = np.maximum(_LEAST_SHARE * overall, floor)[:, None]
@@ -454,7 +457,7 @@ def _fit_levels(
 
 def _by_level(columns: Records, which: int, level: Floats) -> tuple[Floats, Floats]:
     """(n, d) each: the expected values and spreads, from what a regression gives."""
-    expected, spreads = level.copy(), np.empty(level.shape)
+    expected, spreads = level.copy("F"), np.empty(level.shape, order="F")
     tables = (columns[name][:, which] for name in ("levels", "biases", "spreads"))
     for j, (levels, biases, own) in enumerate(zip(*tables, strict=True)):
         expected[:, j] += np.interp(level[:, j], levels, biases)

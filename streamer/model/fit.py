@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import msgspec
 import numpy as np
-from scipy.signal import lfilter
 
+from streamer.compiled import compiled
 from streamer.model import shape
-from streamer.model.arrays import Column, Floats, Mask, Rows, medians, zeroed
+from streamer.model.arrays import Column, Floats, Mask, Rows, medians, rows_at, zeroed
 from streamer.model.calibration import Calibration
 from streamer.model.cycles import Cycle, local_seconds
 from streamer.model.expectation import (
@@ -136,7 +136,7 @@ def fit_model(
         sets.append(_residuals(expectation, rows, found) if found else sets[0][:, :0])
     # Anomalous rows show the expectation how far it can be off, but the bag must not learn them.
     normal = window.normal
-    sets[0], positions = sets[0][:, normal], window.positions[normal]
+    sets[0], positions = rows_at(sets[0], normal), window.positions[normal]
     values = [one[0] for one in sets]
     scaling = Scaling.fit(values[0], np.full(len(names), 0.5))
     reach = TREND_REACH * scaling.spread
@@ -171,7 +171,7 @@ def fit_model(
         both = np.arcsinh(raw / AGREEMENT_KNEE) + np.arcsinh(fit.held_out / AGREEMENT_KNEE)
         time, raw = fit.view, AGREEMENT_KNEE * np.sinh(both / 2)
         recent = np.minimum(raw, MOST_PERSISTENCE)
-        raw += persistence * lfilter([0, PERSISTENCE_WEIGHT], [1, PERSISTENCE_WEIGHT - 1], recent)
+        raw += persistence * _average_from_zero(recent[:, None], PERSISTENCE_WEIGHT)[:, 0]
         margin += _WANDER_MARGIN * _unseen(scaling.apply(values[0]), phi)
     model = Model(
         names,
@@ -211,7 +211,7 @@ def _residuals(expectation: Expectation, rows: Rows, seen: Predicted) -> Floats:
         level = (columns["centre"] + expected * columns["scale"])[:, logs]
         least[:, logs] = np.log1p(least[:, logs] * np.exp(-np.abs(level)))
     least /= columns["scale"]
-    left = zeroed(np.array([seen.values, trends]) - expected)
+    left = zeroed(np.array([seen.values.T, trends.T]).mT - expected)
     left[0][np.abs(left[0]) < least] = 0
     left /= np.maximum(spreads, least / 4)
     left[left * columns["direction"] < -2] = 0
@@ -221,7 +221,16 @@ def _residuals(expectation: Expectation, rows: Rows, seen: Predicted) -> Floats:
 def _average_before(values: Floats, weight: float) -> Floats:
     """(n, d) the moving average before each row, from the median of the first few."""
     start = medians(values[:5])
-    return np.asarray(start + lfilter([0, weight], [1, weight - 1], values - start, axis=0))
+    return np.asarray(start + _average_from_zero(np.ascontiguousarray(values - start), weight))
+
+
+@compiled
+def _average_from_zero(values: Floats, weight: float) -> Floats:
+    averages = np.zeros(values.shape)
+    for i in range(1, len(values)):
+        for j in range(values.shape[1]):
+            averages[i, j] = (1 - weight) * averages[i - 1, j] + weight * values[i - 1, j]
+    return averages
 
 
 def _autocorrelation(residuals: Floats) -> Floats:

@@ -129,7 +129,7 @@ def _split(values: Floats) -> Mask | None:
     if n < 2 * least + inside or not d:
         return None
     ordered = np.sort(np.ascontiguousarray(values.T), axis=1)
-    below = np.arange(least - 1, n - least - inside + 1)
+    below = np.arange(least - 1, n - least - inside + 1, max(inside // 4, 1))
     above = below + inside
     gaps = ordered[:, above] - ordered[:, below]
     # A gap is held against the way from each of its edges to the nearest quartile of that side.
@@ -141,12 +141,13 @@ def _split(values: Floats) -> Mask | None:
     clarity[np.count_nonzero(steps, axis=1) < _MODE_VALUES] = 0
     if clarity.max() < 1:
         return None
-    whole = values.var(axis=0)
+    centred = values - ordered.mean(axis=1)
+    whole = ordered.var(axis=1)
     # The clearest gap may part too few rows to matter until a more even split has been made.
     for merit in (clarity, (clarity >= 1) * below * (n - above)):
         column, at = np.unravel_index(merit.argmax(), merit.shape)
         upper = values[:, column] > ordered[column, below[at]] + gaps[column, at] / 2
-        within = np.sum([side.mean() * values[side].var(axis=0) for side in (upper, ~upper)], 0)
-        if (1 - within[whole > 0] / whole[whole > 0]).mean() >= _MODE_GAIN:
+        between = np.square(upper @ centred / n) / (upper.mean() * (1 - upper.mean()))
+        if (between[whole > 0] / whole[whole > 0]).mean() >= _MODE_GAIN:
             return upper
     return None
