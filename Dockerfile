@@ -17,6 +17,8 @@ RUN useradd --uid 10001 --no-create-home --shell /usr/sbin/nologin streamer
 COPY --from=build /opt/streamer /opt/streamer
 # Probes and scrapes come from outside the container, which loopback would shut out.
 ENV PATH=/opt/streamer/bin:$PATH STREAMER_HTTP__LISTEN=0.0.0.0:9780
+# The user has no home, and a restart should not compile the detector again.
+ENV NUMBA_CACHE_DIR=/tmp/numba
 # A number, so that Kubernetes can tell that it is not root.
 USER 10001
 EXPOSE 9780

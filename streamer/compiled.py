@@ -1,10 +1,8 @@
-"""Compiling a plain loop with Numba.
+"""Compiling a plain loop with Numba."""
 
-Numba's cache notices a change to a function's own file alone. So a compiled function uses only the
-constants and compiled functions of its own module.
-"""
-
+import hashlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, Generic, TypeVar, cast
 
 import numba
@@ -13,10 +11,16 @@ from numba.extending import register_jitable
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Content = TypeVar("_Content")
+_HERE = Path(__file__)
+_SOURCES = _HERE, *sorted(_HERE.parent.glob("model/*.py")), _HERE.parent / "detector" / "step.py"
+_DIGEST = hashlib.sha256(b"".join(map(Path.read_bytes, _SOURCES))).hexdigest()[:12]
+"""Of the files whose constants and types a compiled function may use. Numba's cache notices changes
+to the function's own file alone, and fails on an entry that names a type which has gone."""
 
 
 def compiled(function: _Function) -> _Function:
     """Compiled at its first call, and cached if there is a folder to write to."""
+    function.__qualname__ += f"-{_DIGEST}"  # The cache's files are named after it.
     options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     try:
         return cast(_Function, numba.njit(cache=True, **options)(function))
@@ -27,7 +31,7 @@ def compiled(function: _Function) -> _Function:
 def subroutine(function: _Function, **options: Any) -> _Function:
     """For compiled functions to call. It may not allocate, and so counts no references."""
     options |= {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
-    return cast(_Function, register_jitable(**options)(function))
+    return register_jitable(**options)(function)
 
 
 def vectorised(function: _Function) -> _Function:
@@ -47,9 +51,9 @@ class _BoxType(numba.types.StructRef):
     pass
 
 
-structref.define_proxy(Box, _BoxType, ["content"])
+structref.define_proxy(Box, _BoxType, ["content"])  # type: ignore[no-untyped-call]
 
 
 @compiled
 def boxed(content: _Content) -> Box[_Content]:
-    return Box(content)
+    return Box(content)  # type: ignore[no-untyped-call]

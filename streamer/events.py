@@ -25,7 +25,7 @@ class FileSource(msgspec.Struct, frozen=True):
 Source = KafkaSource | FileSource
 Reason = Literal["recovered", "new_normal", "idle"]
 Kind = Literal["novelty", "drift", "silence"]
-Withheld = Literal["verdict", "schedule", "ordinary", "young", "min_score", "fleet"]
+Withheld = Literal["verdict", "schedule", "ordinary", "young", "untimed", "min_score", "fleet"]
 """Why a record that scores far above 1 opens no incident."""
 
 

@@ -50,7 +50,7 @@ class Result:
 class Pipeline:
     """Takes one batch at a time: `push` it, then call `advance` until it gives the result.
 
-    A caller that fits models in place calls `process` and `finish` instead.
+    A caller that can wait for refits calls `process` and `finish` instead.
     """
 
     def __init__(
@@ -138,7 +138,7 @@ class Pipeline:
         self.engine.deliver(refit, fitted)
 
     def process(self, decoded: Decoded) -> Result:
-        """A whole batch, with its refits run in place."""
+        """A whole batch, with the refits that it must wait for."""
         self.push(decoded)
         return self._complete()
 

@@ -20,6 +20,7 @@ WITHHELD: dict[Withheld, str] = {
     "schedule": "it keeps a schedule",
     "ordinary": "such bursts are ordinary for this stream",
     "young": "the stream is young, so its limits are still wide",
+    "untimed": "the stream has no times, so its limits are wide",
     "min_score": "it is below incidents.min_score",
     "fleet": "it is part of its fleet's incident",
 }

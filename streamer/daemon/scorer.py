@@ -119,5 +119,6 @@ class Scorer:
             return None
         metrics.refits.labels("ok").inc()
         metrics.refit_seconds.observe(time.monotonic() - started)
-        metrics.refit_iterations.observe(fitted.iterations)
+        if fitted.fitted:  # Or it has only measured drift.
+            metrics.refit_iterations.observe(fitted.fitted.iterations)
         return fitted

@@ -79,7 +79,7 @@ def drift_contributions(
     """The features that have moved, or those `named`: where each now is, and what the same
     conditions used to give."""
     index = index_of(layout.names, names)
-    now, old = (layout.in_units(select(values, index)) for values in drift[1:])
+    now, old = (layout.in_units(select(values, index)) for values in drift[1:3])
     shares = _main_features(layout, select(drift.scores, index))
     if named:
         owners = index_of(named, [feature.name for feature in layout.features]).tolist()

@@ -26,15 +26,17 @@ from streamer.records import Tallies
 
 CALM_RECORDS, _MOST_CALM_RECORDS = 48, 1024
 """Ordinary records that end a novelty: half its length, within these bounds..."""
-_CALM, _LEAST_CALM_RECORDS = 0.75 * HOUR, 3
-"""...or, on a slow stream, this many seconds and at least this many records."""
-_GUEST_CALM, _GUEST_GONE = HOUR / 4, 2 * HOUR
+_CALM, _LEAST_CALM_RECORDS = HOUR * 2 / 3, 3
+"""...or, on a slow stream, this many seconds, twice after a flap, and so many records."""
+_SHARED_CALM, _SHARED_GONE = HOUR / 4, 2 * HOUR
 """In the shared stream: the calm after which a key's own record ends its incident, and after which
 any record does. The second spans the gap between an hourly key's records."""
 WORSE = 2.0
 """A departure this many times as large as another is no longer like it."""
 _ON_TIME = HOUR / 2
 """Seconds by which a job may be early or late, or run longer."""
+_ORDINARY_WITHIN = 10 * DAY
+"""Two like bursts in this time are ordinary for a key: as for limits, a fifth of the days."""
 _JUDGED = 8
 """Incidents that are kept for each verdict; the oldest makes way."""
 _CASE_ROWS = 32
@@ -109,6 +111,11 @@ class Incident(msgspec.Struct, kw_only=True):
             return "novelty"
         return "drift" if self.cause in ("drift", "odd one out") else "silence"
 
+    @property
+    def is_accepted(self) -> bool:
+        """Whether it is a job or like a normal one, so that the limits it passes do not matter."""
+        return self.withheld in ("verdict", "schedule")
+
     def tally(self, context: Tallies) -> None:
         """Count values. Of a field with very many, the rarer half makes way."""
         for field, values in context.items():
@@ -125,9 +132,9 @@ class Incident(msgspec.Struct, kw_only=True):
         """
         since, seconds = position - self.last, time - self.last_time
         if own is not None and not math.isnan(seconds):
-            return abs(seconds) >= (_GUEST_CALM if own else _GUEST_GONE)
+            return abs(seconds) >= (_SHARED_CALM if own else _SHARED_GONE)
         needed = max(CALM_RECORDS << flaps, (self.last - self.first) // 2)
-        timely = since >= _LEAST_CALM_RECORDS and seconds >= _CALM
+        timely = since >= _LEAST_CALM_RECORDS and seconds >= _CALM * (2 if flaps else 1)
         return timely or since >= min(needed, _MOST_CALM_RECORDS)
 
     def tell(self, source: Source, time: float, model: int, reason: Reason | None = None) -> Event:
@@ -164,6 +171,11 @@ class Incident(msgspec.Struct, kw_only=True):
             key_count=len(self.keys) or None,
         )
         return self.latest
+
+
+def record_score(score: float, strength: float, peak: float) -> float:
+    """The bag's, unless a signal opens an incident with this record or takes it past its `peak`."""
+    return strength if strength > max(score, 1, peak) else score
 
 
 def _commonest(counts: dict[str, int], limit: int) -> list[tuple[str, int]]:
@@ -259,15 +271,16 @@ class Cases(msgspec.Struct):
         recent = (one for one in self.by_id.values() if not case.start - one.start > 4 * WEEK)
         return sum(map(case.resembles, recent))
 
-    def excuse(self, case: Case, schedules: bool, shared: bool) -> Withheld | None:
+    def withholding(self, case: Case, schedules: bool, shared: bool) -> Withheld | None:
         """Why a novelty that has passed a limit is not told of, as far as it has come."""
         alike = [one for one in self.by_id.values() if case.is_within(one)]
         if not alike or self.is_real(case):
             return None
         if any(one.verdict == "normal" for one in alike):
             return "verdict"
-        if shared:  # Its limits know no keys, so a key's own bursts are counted here.
-            return "ordinary" if len(alike) > 1 else None
+        # The shared stream's limits know no keys, so a key's own bursts are counted here.
+        if shared and sum(not case.start - one.start > _ORDINARY_WITHIN for one in alike) > 1:
+            return "ordinary"
         return "schedule" if schedules and _is_on_schedule(case, alike) else None
 
 

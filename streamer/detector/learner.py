@@ -30,10 +30,12 @@ _SLOW_STEP = 10 * MINUTE
 """A stream with this long between records is reviewed at every block, or it would wait for days."""
 _SEGMENT_RECORDS = 1024
 """A segment ends after this many records and its share of `window.span`, or else after a day."""
-_STRAIN_SHARE, _MOST_STRAIN = 0.1, 16.0
+_ELEVATED_SHARE, _MOST_SURPLUS = 0.1, 16.0
 """A refit comes early once the elevated rows over this share add up to so many. 5% are usual."""
-_STALE_SEGMENTS, _STALE_AGE = 4, 1.5 * DAY
+_STALE_SEGMENTS, _STALE_AGE = 4, 3.5 * DAY
 """A model that still fits is kept for this many segments, or for this long."""
+_DRIFT_AGE = 1.5 * DAY
+"""After this long, the next segment is measured for drift."""
 _GROWTH = 1.15
 """It is also replaced once the stream has had this many times the records."""
 _ADOPT_AFTER = 12 * HOUR
@@ -60,6 +62,8 @@ class Departure(msgspec.Struct):
     """Whether it was part of an incident."""
     records: int = 0
     """Those in its held-back blocks: fewer than it spans, if it comes and goes."""
+    going_on: bool = True
+    """Whether the very last block was part of it."""
 
 
 class Learner(msgspec.Struct, kw_only=True):
@@ -86,7 +90,10 @@ class Learner(msgspec.Struct, kw_only=True):
     fitted_at: int = 0
     fitted_age: float = 0.0
     """The position and age at which the model took effect."""
-    strain: float = 0.0
+    measured_age: float = 0.0
+    """The age at which drift was last measured."""
+    surplus: float = 0.0
+    """Of elevated rows among those admitted since the model took effect."""
     unfitted_segments: int = 0
     refit_wanted: bool = False
 
@@ -152,13 +159,15 @@ class Learner(msgspec.Struct, kw_only=True):
         taken = rows[admitted]
         taken.trends[((scores > 1) | alerted[:-BLOCK])[admitted]] = np.nan
         self.segment.add(taken, names)
-        surplus = np.count_nonzero(elevated & admitted) - _STRAIN_SHARE * admitted.sum()
-        self.strain = max(self.strain + float(surplus), 0.0)
-        self.refit_wanted |= self.strain > _MOST_STRAIN
+        more = np.count_nonzero(elevated & admitted) - _ELEVATED_SHARE * admitted.sum()
+        self.surplus = max(self.surplus + float(more), 0.0)
+        self.refit_wanted |= self.surplus > _MOST_SURPLUS
         if departing.any():
             departure = self._depart(rows[departing], scores[departing], names, all(hot[2:]))
             departure.alerted |= bool(alerted[:-BLOCK][departing].any())
             departure.records += round(departing.sum() * np.ptp(rows.positions) / (len(rows) - 1))
+        if self.departure:
+            self.departure.going_on = bool(hot[-1])
 
     def end_departure(self, seen: int, names: Names) -> None:
         """With no incident open, drop a departure that is over. Learn one that opened none."""
@@ -173,9 +182,11 @@ class Learner(msgspec.Struct, kw_only=True):
             elif over:
                 self.departure = None
 
-    def has_lasted(self, seen: int, settings: WindowSettings) -> bool:
-        """Whether a departure has gone on for so long that it is the new normal."""
+    def has_lasted(self, seen: int, settings: WindowSettings, in_incident: bool) -> bool:
+        """Whether a departure still goes on, and has for so long that it is the new normal."""
         if self.departure is None or settings.adapt_after == "never":
+            return False
+        if not (in_incident or self.departure.going_on):
             return False
         stretch, caution = self.departure.stretch, min(1 + self.departure.severity, 3)
         records = seen - stretch.start
@@ -224,6 +235,12 @@ class Learner(msgspec.Struct, kw_only=True):
         self.refit_wanted |= young or old
         return True
 
+    def measures_drift(self, drifting: bool) -> bool:
+        """Whether to, now that a segment is sealed: with each refit, and between distant ones."""
+        due = self.refit_wanted or self.age - self.measured_age >= _DRIFT_AGE
+        self.measured_age = self.age if due else self.measured_age
+        return due and (drifting or bool(self.reference()))
+
     def reference(self) -> list[Sample]:
         """The older half of the periods, once that covers two days, or a window without times."""
         older = self.periods[: max(_PERIODS // 4, len(self.periods) // 2)]
@@ -240,7 +257,7 @@ class Learner(msgspec.Struct, kw_only=True):
 
     def took_model(self, seen: int) -> None:
         self.fitted_at, self.fitted_age = seen, self.age
-        self.strain, self.unfitted_segments = 0.0, 0
+        self.surplus, self.unfitted_segments = 0.0, 0
 
     def _is_full(self, stretch: Stretch, seen: int, settings: WindowSettings) -> bool:
         """As long as a segment is: while the stream is young, as long as all before it."""
@@ -263,7 +280,9 @@ class Learner(msgspec.Struct, kw_only=True):
         severity, departure = math.log10(max(float(medians(scores, 1.0)), 1)), self.departure
         change = abs(severity - departure.severity) if departure and lasting else 0
         if departure is None or change > math.log10(4):
-            began = self.age - (self.step if self.step > 0 else 0) * (np.ptp(rows.positions) + BLOCK)
+            began = self.age - (self.step if self.step > 0 else 0) * (
+                np.ptp(rows.positions) + BLOCK
+            )
             departure = self.departure = Departure(Stretch(int(rows.positions[0]), float(began)))
         rows.trends[scores > 2 * 10**severity] = np.nan  # They stand out even from it.
         departure.stretch.add(rows, names)

@@ -14,7 +14,18 @@ import numpy as np
 
 from streamer.detector import step as s
 from streamer.model import Column, Recipe
-from streamer.model.arrays import DAY, HOUR, MINUTE, WEEK, Floats, Ints, Records, quantile, select, zeroed
+from streamer.model.arrays import (
+    DAY,
+    HOUR,
+    MINUTE,
+    WEEK,
+    Floats,
+    Ints,
+    Records,
+    quantile,
+    select,
+    zeroed,
+)
 from streamer.model.expectation import INNER
 from streamer.model.recipe import Part
 
@@ -23,32 +34,42 @@ class _Rule(NamedTuple):
     part: Part
     least: float
     """The least that counts as a block's highest value."""
-    usual: float
-    """The quantile of the blocks that always counts. Faults in fewer blocks do not move it."""
     reach: float
-    """A block counts too if it is within this many times that, and another is as high."""
+    """A block counts if it is within this many times the usual one, and another is as high."""
     margin: float
     """The limit is this many times the highest that counts..."""
     for_features: float
     """...and this share more for each e-fold of features, as each is a further chance to pass."""
+    usual: float = 0.8
+    """The quantile of the blocks that always counts. Faults in fewer blocks do not move it."""
+    for_variety: float = 0.0
+    """It also grows by this power of the usual block over the lower quartile's."""
+    for_youth: float = 1.0
+    """The power of a stream's `Maxima.youth` that applies."""
 
 
+_ANY = math.inf
 _RULES = {
-    s.FAST: _Rule("fast", least=2.2, usual=0.7, reach=2.0, margin=1.8, for_features=0.22),
-    s.SLOW: _Rule("slow", least=0.8, usual=0.8, reach=2.4, margin=2.1, for_features=0.2),
-    s.LEVEL: _Rule("level", least=3.0, usual=0.8, reach=math.inf, margin=1.16, for_features=0.55),
-    s.JUMP: _Rule("jump", least=0.56, usual=0.8, reach=math.inf, margin=1.3, for_features=0.3),
-    s.ROUGHNESS: _Rule(
-        "roughness", least=0.6, usual=0.8, reach=math.inf, margin=1.25, for_features=0.55
-    ),
+    s.FAST: _Rule("fast", 2.2, reach=2.0, margin=1.44, for_features=0.34, for_variety=1.2),
+    s.SLOW: _Rule("slow", 0.8, reach=3.5, margin=2.1, for_features=0.18),
+    s.LEVEL: _Rule("level", 3.75, reach=_ANY, margin=1.16, for_features=0.6),
+    s.JUMP: _Rule("jump", 0.37, reach=_ANY, margin=1.3, for_features=0.38),
+    s.RANGE: _Rule("range", 0.054, reach=5.4, margin=2.75, for_features=0.3),
+    # Until a cycle is known, each half of it is a run.
+    s.RUN: _Rule("run", 18, reach=_ANY, margin=4.9, for_features=0.4, for_youth=3.4),
+    s.ROUGHNESS: _Rule("roughness", 0.75, _ANY, margin=1.12, for_features=0.72, for_variety=0.25),
 }
-"""The least level and jump are in the column's scales."""
-_SCORE = _Rule("score_limit", least=3.8, usual=0.5, reach=1.6, margin=2.25, for_features=0.55)
-_INNER_SLOW = 1.6
+"""The least level and jump are in the column's scales. The figures were tuned together."""
+# The score's calibration has a margin for youth of its own.
+_SCORE = _Rule("score_limit", 2.7, 1.43, margin=3.15, for_features=0.7, for_youth=0.4, usual=0.56)
+_INNER_SLOW = 1.3
 """The inner residual's slow average gets this many times the margin, as relations wander."""
-APART_RECORDS = 3.5
-"""Records in a row far from close siblings that open an incident, however often they have come."""
-_FOR_YOUTH, _YOUNGEST = 0.3, 6 * HOUR
+_STILLER = 1.1
+"""The same for a fall in roughness, as noise that follows the level falls each night."""
+_APART_RECORDS, _APART_SECONDS = 2.5, 35 * MINUTE
+"""A run far from close siblings opens an incident once it is past both, however often it has come.
+Machines may start or change speed some minutes before each other."""
+_FOR_YOUTH, _YOUNGEST = 0.33, 6 * HOUR
 """Of a margin, added for each e-fold by which a stream is under a week old, down to this age..."""
 _ENOUGH_RECORDS = 1024
 """...or has had fewer records than these."""
@@ -133,10 +154,10 @@ class Maxima(msgspec.Struct):
             if recipe.has(rule.part):
                 own = slice(signal, signal + 1 + (signal < s.LEVEL))
                 unit = scales if signal in (s.LEVEL, s.JUMP) else 1.0
-                margin = rule.margin * (self.youth + rule.for_features * features)
-                limits[:, own] = margin * _usual(blocks[:, :, own], rule, unit)
+                limits[:, own] = _limit(blocks[:, :, own], rule, unit, self.youth, features)
         limits[:, s.SLOW + INNER] *= _INNER_SLOW
-        limits[:, s.APART] = APART_RECORDS
+        limits[1, s.ROUGHNESS] *= _STILLER
+        limits[:, s.APART] = max(_APART_RECORDS, _APART_SECONDS / step if step > 0 else 0)
         gaps = max(SILENT_RECORDS, MINUTE / step if step > 0 else 0)
         limits[0, s.GAP] = np.maximum(3 * (self.usual_gaps() - 1), gaps)
         for j, column in enumerate(columns):
@@ -144,9 +165,7 @@ class Maxima(msgspec.Struct):
                 limits[int(column.direction > 0), [*range(s.ROUGHNESS), s.APART], j] = np.inf
             if column.min_deviation:
                 limits[0, s.ROUGHNESS, j] = np.inf
-        # The score's calibration has a margin for youth of its own.
-        margin = _SCORE.margin * (math.cbrt(self.youth) + _SCORE.for_features * features)
-        of_score = margin * float(_usual(self.scores[:-1], _SCORE, 1.0))
+        of_score = float(_limit(self.scores[:-1], _SCORE, 1.0, self.youth, features))
         return limits.transpose(2, 0, 1), of_score if recipe.has(_SCORE.part) else math.inf
 
     def _open_block(self, position: int, step: float) -> None:
@@ -161,13 +180,17 @@ class Maxima(msgspec.Struct):
         self.starts = [*self.starts, position]
 
 
-def _usual(blocks: Floats, rule: _Rule, unit: Floats | float) -> Floats:
-    """The highest block that counts, along the first axis; infinite with too few blocks."""
-    blocks = np.maximum(blocks, rule.least * unit)
+def _limit(
+    blocks: Floats, rule: _Rule, unit: Floats | float, youth: float, features: float
+) -> Floats:
+    """From the blocks along the first axis; infinite with too few. `features` is a logarithm."""
     if len(blocks) < _LEAST_BLOCKS:
         return np.full(blocks.shape[1:], np.inf)
+    blocks = np.maximum(blocks, rule.least * unit)
     usual = quantile(blocks, rule.usual)
     second = np.sort(np.where(blocks <= rule.reach * usual, blocks, 0), axis=0)[-2]
-    return np.where(
-        (~np.isnan(blocks)).sum(axis=0) >= _LEAST_BLOCKS, np.maximum(usual, second), np.inf
-    )
+    limit = np.maximum(usual, second) * rule.margin
+    limit *= youth**rule.for_youth + rule.for_features * features
+    if rule.for_variety:
+        limit *= (usual / quantile(blocks, 0.25)) ** rule.for_variety
+    return np.where((~np.isnan(blocks)).sum(axis=0) >= _LEAST_BLOCKS, limit, np.inf)

@@ -1,4 +1,4 @@
-"""Limits for each key of a population, so that one key's habit hides nothing in another.
+"""Limits for each key of a population, so that one key's usual bursts hide none of another's.
 
 The shared stream's own limits know no keys: one host's nightly backup raises them for all. Here a
 key's limit comes of its own range or that of its ordinary peers, whichever reaches further.

@@ -1,4 +1,4 @@
-"""A stream's next model, as a job that can run anywhere: nothing that it reads will change."""
+"""A stream's next model and its drift, as a job that can run anywhere: its input never changes."""
 
 from dataclasses import dataclass
 
@@ -15,10 +15,12 @@ from streamer.model.drift import Drift, measure_drift
 
 _LEAST_READINGS = 16
 """Of a feature in the window, before it is watched."""
+_RECENT_SEGMENTS = 4
+"""That are measured for drift: after a weekend, two of them are of working days."""
 
 
 class Request(msgspec.Struct):
-    """A refit that has been asked for, and whose model has not yet taken effect."""
+    """A refit that has been asked for, and whose result has not yet taken effect."""
 
     immediate: bool
     """Whether no record is scored before it. Otherwise it is due at the next review."""
@@ -26,16 +28,14 @@ class Request(msgspec.Struct):
     """Whether it measures drift."""
     sudden: bool = False
     """Whether that is the drift of a departure that was adopted."""
+    model: bool = True
+    """False if the last model still fits, and only drift is wanted."""
 
 
 @dataclass(frozen=True, slots=True)
 class Refitted:
-    fitted: Fitted
+    fitted: Fitted | None
     drift: Drift | None
-
-    @property
-    def iterations(self) -> int:
-        return self.fitted.iterations
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -47,7 +47,7 @@ class Refit:
     approved: list[Sample]
     novel: list[Sample]
     reference: list[Sample]
-    """For drift, which is measured on the last of `window`."""
+    """For drift, which is measured on the last few of `window`."""
     calendar: Calendar
     spec: Spec
     fills: Floats
@@ -57,26 +57,32 @@ class Refit:
     seed: int
 
     def run(self) -> Refitted:
-        window = filled(gather(self.window, [one.name for one in self.spec.columns]), self.fills)
-        watched = np.flatnonzero(has_history(window, self.warmup))
-        if not len(watched):
+        model, fitted, names = self.previous, None, tuple(one.name for one in self.spec.columns)
+        fitting = self.request.model or not (model and {*model.names} <= {*names})
+        window = filled(gather(self.window if fitting else self.window[-1:], names), self.fills)
+        if model and not fitting:
+            watched = index_of(model.names, names)
+        elif not len(watched := np.flatnonzero(has_history(window, self.warmup))):
             raise ValueError("no feature has enough readings")
         columns = tuple(self.spec.columns[i] for i in watched)
-        spec, names = msgspec.structs.replace(self.spec, columns=columns), tuple(c.name for c in columns)
+        spec = msgspec.structs.replace(self.spec, columns=columns)
+        names = tuple(one.name for one in columns)
         today = medians(local_seconds(window.times[-_LEAST_READINGS:], spec.timezone))
         days = self.calendar if spec.recipe.has("calendar") else {}
         cycle = cycle_of(
             days, with_differences(names), float(today) + 86400, spec.recipe.has("other_cycles")
         )
         cycle = cycle and cycle.with_kept_differences()
-        approved, novel = gather(self.approved, names), gather(self.novel, names)
-        window = window.select(watched)
-        fitted = fit_model(window, spec, cycle, self.previous, approved, novel, self.seed)
-        if not self.reference:
+        if fitting:
+            approved, novel = gather(self.approved, names), gather(self.novel, names)
+            window = window.select(watched)
+            fitted = fit_model(window, spec, cycle, model, approved, novel, self.seed)
+            model = fitted.model
+        if not (self.reference and model):
             return Refitted(fitted, None)
-        periods, recent = [one.rows(names) for one in self.reference], self.window[-1].rows(names)
-        sudden = self.request.sudden
-        return Refitted(fitted, measure_drift(periods, recent, spec, fitted.model, cycle, sudden))
+        sudden, periods = self.request.sudden, [one.rows(names) for one in self.reference]
+        recent = [one.rows(names) for one in self.window[-1 if sudden else -_RECENT_SEGMENTS :]]
+        return Refitted(fitted, measure_drift(periods, recent, spec, model, cycle, sudden))
 
 
 def filled(rows: Rows, fills: Floats) -> Rows:
@@ -113,5 +119,4 @@ def scorer_of(model: Model, names: tuple[str, ...], sequential: bool) -> s.Score
         model.persistence,
         model.calibration,
         sequential,
-        s.SHARED,
     )

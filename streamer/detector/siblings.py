@@ -28,6 +28,8 @@ _EARLY, _LATE = 0.2, 0.8
 """Of the fleet's step, by which a record may be before or after the first of its moment."""
 _OPEN_MOMENTS = 4
 """Kept for latecomers, and for keys with a wrong clock."""
+_IDLE_STEPS = 16
+"""A whole fleet has stopped after so many of its steps, and so many records for each place."""
 _LEAST_WAIT = 2.0
 """Seconds without any record after which none waits, or one step of the fleet if that is longer."""
 
@@ -79,6 +81,8 @@ class Fleet(msgspec.Struct):
     step: float = math.nan
     """The usual seconds between one key's records."""
     records: int = 0
+    last: int = 0
+    """The number of its last record."""
     moments: list[Moment] = []
     members: list[str] = []
     """The keys of the fullest of the last few moments."""
@@ -143,7 +147,9 @@ class Fleets:
             if member and member.fleet == name:
                 found = known.get((name, member.features, shape))
             if not (found and found[0].count) and (
-                member := self._enrol(key, name, list(compress(names, read[row])))
+                member := self._enrol(
+                    key, name, list(compress(names, read[row])), state.records + row, time
+                )
             ):
                 if (own := member.features) not in tables:
                     tables[own] = select(batch.values, index_of(own, names)).astype(np.float64)
@@ -172,7 +178,9 @@ class Fleets:
         nothing = np.empty(0, np.int64)
         return self._released(Batch(np.empty((0, 0)), np.empty(0), nothing, nothing, nothing), None)
 
-    def _enrol(self, key: str, name: str, read: list[str]) -> Member | None:
+    def _enrol(
+        self, key: str, name: str, read: list[str], number: int, time: float
+    ) -> Member | None:
         """A key moves to another fleet with its first reading of a further feature."""
         members, fleets = self.state.members, self.state.fleets
         if key not in members and len(members) < self._limit:
@@ -190,7 +198,11 @@ class Fleets:
             # The oldest makes way if it has stopped. Otherwise it is the next one's turn.
             first = next(iter(members))
             members[first] = members.pop(first)
-            if not any(first in one.keys for one in fleets[_fleet_id(members[first])].moments):
+            fleet = fleets[_fleet_id(members[first])]
+            # The count keeps one wrong clock from stopping it, and the time a fast neighbour.
+            idle = abs(number - fleet.last) > _IDLE_STEPS * self._limit
+            idle &= not time - members[first].time < _IDLE_STEPS * fleet.step
+            if idle or not any(first in one.keys for one in fleet.moments):
                 self._leave(first)
         features = tuple(sorted({*read, *(old.features if old else ())}))
         if not features or len(members) >= self._limit:
@@ -243,7 +255,7 @@ class Fleets:
             # The step follows the median gap, quickly at first.
             most = 1.02 if fleet.records > 256 else 1.5
             step = fleet.step = min(max(gap, step / most), step * most) if step > 0 else gap
-        member.time, fleet.records, own = time, fleet.records + 1, None
+        member.time, fleet.records, fleet.last, own = time, fleet.records + 1, number, None
         step = step if step > 0 else math.inf
         for moment in fleet.moments:
             if moment.readings and (key in moment.keys or fleet.records > moment.until):
@@ -257,7 +269,7 @@ class Fleets:
             return
         own.readings.append(values)
         full = len(own.readings) >= min(max(0.75 * size, LEAST_KEYS), _MOST_VOTES)
-        if size >= LEAST_KEYS and (full or votes.must_wait(member.sizes, values)):
+        if size >= LEAST_KEYS and (full or votes.must_wait(member.sizes, values, fleet.step)):
             own.keys[key] = number
             if full:
                 self._settle(fleet, own)
@@ -282,10 +294,10 @@ class Fleets:
             sizes = np.frombuffer(packed, votes.SIZE).reshape(len(keys), -1)
             moment.level, aligned, others = votes.vote(np.array(readings), sizes, fleet.step)
             if max(moment.keys.values()) >= 0:  # The fleet's stream needs a record to go with.
-                level = moment.level[votes.MEDIAN], moment.level[votes.RADIUS]
-                who = [*fleet.members, *keys], keys, aligned
                 where = len(self._out), fleet.key, moment.time, fleet.features
-                self._levels.append(Level(*where, *level, *who))
+                median, radius = moment.level[votes.MEDIAN], moment.level[votes.RADIUS]
+                members = fleet.members + keys
+                self._levels.append(Level(*where, median, radius, members, keys, aligned))
         for key, values, theirs in zip(keys, readings, others, strict=True):
             number, moment.keys[key] = moment.keys[key], -1
             self._release(fleet, moment, key, number, values, theirs)
@@ -304,7 +316,7 @@ class Fleets:
         member = members[key]
         if level is not None:
             theirs = level[votes.MEDIAN] if theirs is None else theirs
-            table = votes.learn(member.sizes, values, level, theirs)
+            table = votes.learn(member.sizes, values, level, theirs, fleet.step)
             member.moments += number >= 0 or member.moments + 1 != votes.ODD_AFTER
         if number < 0:
             return

@@ -32,27 +32,33 @@ SCORE, HIGHEST, HOLD = range(3)
 """A record's results. `SCORE` is the bag's. `HIGHEST` is the highest signal, or the score, as a
 multiple of its limit: above 1 it opens an incident. Above 1, `HOLD` keeps one open."""
 RESULTS = 3
-LEARN, PEEK, REHEARSE = range(3)
+LEARN, PEEK, RESCORE = range(3)
 """A step's tasks. Only the first counts and keeps its records. The last is given their values."""
 
 FAST, SLOW = 0, 2
 """Signals of a residual: its two averages, in spreads. Add OUTER or INNER."""
-LEVEL, JUMP, ROUGHNESS, APART, GAP = range(4, 9)
-"""Signals of a column: its distance from its centre, and from its last value; the logarithm of how
-much it moves, against how much it used to; the records for which it has been far from close
-siblings; and the records in a gap that has ended."""
-SIGNALS = 9
+LEVEL, JUMP, RANGE, RUN, ROUGHNESS, APART, GAP = range(4, 11)
+"""Signals of a column. `LEVEL` is its distance from its centre, and `JUMP` from its last value.
+`RANGE` is the average of how far it lies outside the window's range, as a share of that. `RUN`
+counts the records in a row on one side of the outer expectation. `ROUGHNESS` is the logarithm of
+how much it moves, against how much it used to. `APART` counts the records in a row far from close
+siblings, and `GAP` those in a gap that has ended."""
+SIGNALS = 11
 
-FAST_WEIGHT, SLOW_WEIGHT = 0.4, 0.125
-"""A new residual's weight in the averages of about 4 and about 15 records."""
-FAR_OUT = 1.4
+FAST_WEIGHT, SLOW_WEIGHT = 0.24, 0.15
+"""A new residual's weight in the averages of about 7 and about 12 records."""
+RANGE_WEIGHT, _MOST_BEYOND = 0.06, 0.3
+"""The same in `RANGE`, of about 30 records, and the share of the range at which it is clipped."""
+ASIDE = 0.5
+"""Spreads from its expected value at which a reading counts as on one side of it."""
+FAR_OUT = 1.87
 """A residual enters them as at most this many times the fast one's limit. So it takes three records
 to pass that, and a far value leaves no tail."""
 FAR_APART = 0.7
 """Scales from close siblings at which a reading counts as apart from them."""
 BASELINE_WEIGHT = 0.004
 """The same in the baselines, of about 500 records. The usual roughness has a quarter of it."""
-KEEP_OPEN_RATIO = 0.8
+KEEP_OPEN_RATIO = 0.9
 """The share of its limit above which a signal keeps an incident open."""
 FAR_ABOVE = 5.0
 """A record that scores more and opens no incident is counted, with the reason."""
@@ -66,7 +72,7 @@ CLOSE = 0.1
 """Siblings explain a column closely if they leave under this many scales of it."""
 _AGREED = 5.0
 """A reading is apart from its siblings only at this many times their radius of agreement."""
-_FLEET_RADII = 2.0
+_FLEET_RADII = 1.5
 """A fleet's median has moved only by more than this many times the radius of its readings."""
 ROUGHNESS_WEIGHT = 0.065
 """A new move's weight in a column's roughness, of about 30 records."""
@@ -86,7 +92,8 @@ STATE = np.dtype(
         ("trend", "f8"),
         ("baseline", "f8", (2,)),  # In the column's own units.
         *((name, "f8", (2,)) for name in ("fast", "slow")),
-        *((name, "f8") for name in ("roughness", "usual_roughness", "moves", "apart")),
+        *((name, "f8") for name in ("range", "run", "apart")),
+        *((name, "f8") for name in ("roughness", "usual_roughness", "moves")),
         ("highest", "f4", (2, SIGNALS)),  # Of each signal and its negative, since the last review.
         ("limits", "f4", (2, SIGNALS)),
     ]
@@ -126,11 +133,9 @@ class Scorer(NamedTuple):
     persistence: float
     calibration: Calibration
     sequential: bool
-    shared: tuple[float, ...]
-    """The constants that the fit uses too. A cached step would miss a change to them."""
 
 
-class Source(NamedTuple):
+class BatchArrays(NamedTuple):
     """A batch's arrays, and those in which a step gives out its scores."""
 
     values: Floats
@@ -141,7 +146,7 @@ class Source(NamedTuple):
     strengths: Floats
 
 
-class Arrays(NamedTuple):
+class StreamArrays(NamedTuple):
     """Those of a stream's `Live`, with its columns' `READING`."""
 
     sources: Ints
@@ -156,21 +161,11 @@ class Arrays(NamedTuple):
 class _Scratch(NamedTuple):
     context: Floats
     """The inner regression's: values, outer expectations, lags, modes and 1."""
+    inputs: Floats
     work: Floats
     replaced: Ints
     system: Floats
     terms: Floats
-
-
-SHARED = (
-    e.FAR,
-    e.EXTRAPOLATION,
-    fit.TREND_WEIGHT,
-    fit.TREND_REACH,
-    fit.AGREEMENT_KNEE,
-    fit.PERSISTENCE_WEIGHT,
-    fit.MOST_PERSISTENCE,
-)
 
 
 def blank_state(d: int) -> Records:
@@ -192,8 +187,8 @@ def blank_state(d: int) -> Records:
 
 @compiled
 def step(
-    source: Box[Source],
-    live: Box[Arrays],
+    source: Box[BatchArrays],
+    live: Box[StreamArrays],
     scorer: Box[Scorer] | None,
     rows: Ints,
     notes: Floats,
@@ -205,7 +200,7 @@ def step(
     Returns their gaps, and whether one of them could open an incident or keep one open.
     """
     batch, own, gaps, highest = source.content, live.content, 0, 0.0
-    if task != REHEARSE:
+    if task != RESCORE:
         gaps = _read(batch, own, rows, notes)
     results[:] = np.nan
     if scorer is not None:
@@ -213,6 +208,7 @@ def step(
         d, views = len(model.places), (model.level.coefficients, model.time.coefficients)
         scratch = _Scratch(
             np.zeros(3 * d + len(model.expectation.modes) + 1),
+            np.zeros(model.expectation.outer.shape[1]),
             np.zeros((11, d)),
             np.zeros(d, np.int64),
             np.empty((d, d + 1)),
@@ -228,7 +224,7 @@ def step(
 
 
 @subroutine
-def _read(batch: Source, live: Arrays, rows: Ints, notes: Floats) -> int:
+def _read(batch: BatchArrays, live: StreamArrays, rows: Ints, notes: Floats) -> int:
     """Note the batch's features as columns. Returns the gaps."""
     gaps = 0
     notes[:] = np.nan
@@ -299,9 +295,9 @@ def _judge(
     """
     model, places, context, work = scorer.expectation, scorer.places, scratch.context, scratch.work
     columns, d = model.columns, len(places)
-    far, extrapolation, trend_weight, reach = scorer.shared[:4]
+    far, trend_weight, reach = e.FAR, fit.TREND_WEIGHT, fit.TREND_REACH
     x, centres, siblings, seen, steps = work[0], work[1], work[2], work[3], work[4]
-    expected, spreads, doubts = work[5:7], work[7:9], work[9]
+    expected, spreads = work[5:7], work[7:9]
     clock = when[2] if math.isnan(model.since) else when[0] - model.since
     category = present = 0
     for j, at in enumerate(places):
@@ -316,8 +312,8 @@ def _judge(
         note[LAG, at] = state[at]["lag"]
         present += not (math.isnan(x[j]) or column["input"])
 
-    _expect_outer(model, x, siblings, when[1], extrapolation, context, expected, spreads, doubts)
-    replaced = _expect_inner(model, state, places, x, extrapolation, expected, spreads, scratch)
+    _expect_outer(model, x, siblings, when[1], expected, spreads, scratch)
+    replaced = _expect_inner(model, state, places, x, expected, spreads, scratch)
 
     strength = hold = absence = largest = 0.0
     for j, at in enumerate(places):
@@ -389,17 +385,17 @@ def _expect_outer(
     x: Floats,
     siblings: Floats,
     local: float,
-    extrapolation: float,
-    context: Floats,
     expected: Floats,
     spreads: Floats,
-    doubts: Floats,
+    scratch: _Scratch,
 ) -> None:
-    """From the calendar, the siblings and the inputs. `doubts` gets the variance that is added."""
+    """From the calendar, the siblings and the inputs. `scratch` gets the variance that is added."""
+    context, doubts = scratch.context, scratch.work[9]
     columns, d, slots = model.columns, len(x), len(model.profile)
     place = local % model.period / model.period * slots - 0.5 if slots else np.nan
     first = 0 if math.isnan(place) else math.floor(place)
     before, after = first % max(slots, 1), (first + 1) % max(slots, 1)
+    terms = _input_terms(model, x, context[2 * d :], scratch.inputs)
     for j in range(d):
         column, weights = columns[j], model.outer[j]
         usual, error, difference, other = 0.0, 1.0, 0.0, 0.0
@@ -408,26 +404,36 @@ def _expect_outer(
             difference, other = _between(model.profile, before, after, place - first, d + j)
         theirs = usual if math.isnan(siblings[j]) else siblings[j] + difference
         level = weights[e.CONSTANT] + weights[e.CALENDAR] * usual + weights[e.SIBLINGS] * theirs
-        at = e.FIRST_INPUT
-        for k in range(d if len(weights) > at else 0):
-            if columns[k]["input"]:
-                lag = context[2 * d + k]
-                for value in (lag if math.isnan(x[k]) else x[k], lag):
-                    level += weights[at] * value + weights[at + 1] * min(
-                        value * value, e.MOST_SQUARE
-                    )
-                    at += 2
-        expected[OUTER, j], spreads[OUTER, j] = _by_level(column, OUTER, level, extrapolation)
+        for k in range(terms):
+            level += weights[e.FIRST_INPUT + k] * scratch.inputs[k]
+        expected[OUTER, j], spreads[OUTER, j] = _by_level(column, OUTER, level)
         doubt = (model.doubts[j] * error) ** 2 + (model.doubts[d + j] * other) ** 2
         # Context that the rest contradicts is uncertain by its own part in the result.
         doubt += (weights[e.CALENDAR] * (usual - level)) ** 2
-        doubt += (weights[e.SIBLINGS] * (theirs - level)) ** 2 * (at > e.FIRST_INPUT)
+        doubt += (weights[e.SIBLINGS] * (theirs - level)) ** 2 * (terms > 0)
         doubts[j] = max(doubt - spreads[OUTER, j] ** 2, 0)
         doubts[j] += (weights[e.SIBLINGS] * error) ** 2 * math.isnan(siblings[j])
         context[d + j] = expected[OUTER, j]
         context[j] = (
             x[j] if not math.isnan(x[j]) else context[2 * d + j if column["input"] else d + j]
         )
+
+
+@subroutine
+def _input_terms(model: Expectation, x: Floats, lags: Floats, terms: Floats) -> int:
+    """Fill in the outer regressors that come of the inputs, and return how many they are."""
+    count = 0
+    for k in range(len(x)):
+        if model.columns[k]["input"]:
+            for value in (lags[k] if math.isnan(x[k]) else x[k], lags[k]):
+                terms[count], terms[count + 1] = value, min(value * value, e.MOST_SQUARE)
+                count += 2
+    paired = min(count // 4, e.PAIRED)
+    for a in range(paired):
+        for b in range(a + 1, paired):
+            terms[count] = _clip(terms[4 * a] * terms[4 * b], -e.MOST_SQUARE, e.MOST_SQUARE)
+            count += 1
+    return count
 
 
 @subroutine
@@ -444,7 +450,6 @@ def _expect_inner(
     state: Records,
     places: Ints,
     x: Floats,
-    extrapolation: float,
     expected: Floats,
     spreads: Floats,
     scratch: _Scratch,
@@ -496,7 +501,7 @@ def _expect_inner(
         worst, most = -1, 0.0
         for j in range(d):
             column = columns[j]
-            expected[INNER, j], spread = _by_level(column, INNER, levels[j], extrapolation)
+            expected[INNER, j], spread = _by_level(column, INNER, levels[j])
             spreads[INNER, j] = math.sqrt(spread**2 + doubts[j]) * unsure
             baseline = state[places[j]]["baseline"][INNER] / column["scale"]
             size = abs(_less(x[j] - expected[INNER, j], baseline)) / spreads[INNER, j]
@@ -537,7 +542,7 @@ def _replace(
         j = which[a]
         for b, k in enumerate(which):
             system[a, b] = (a == b) * 1.001 - model.inner[k, j]
-        system[a, count] = _by_level(model.columns[j], INNER, levels[j], 0.0)[0] - context[j]
+        system[a, count] = _by_level(model.columns[j], INNER, levels[j])[0] - context[j]
         system[a, a] -= 0.001 * (count == 1)
     for a in range(count):
         for b in range(count):
@@ -552,7 +557,7 @@ def _replace(
 
 
 @subroutine
-def _by_level(column: Any, which: int, level: float, extrapolation: float) -> tuple[float, float]:
+def _by_level(column: Any, which: int, level: float) -> tuple[float, float]:
     """The expected value and the spread, between those of the two nearest bins."""
     levels, biases, spreads = column["levels"], column["biases"], column["spreads"]
     k = 0
@@ -563,7 +568,7 @@ def _by_level(column: Any, which: int, level: float, extrapolation: float) -> tu
     beyond = max(level - column["reach"][which, 1], column["reach"][which, 0] - level, 0)
     bias = biases[which, k] + share * (biases[which, k + 1] - biases[which, k])
     spread = spreads[which, k] + share * (spreads[which, k + 1] - spreads[which, k])
-    return level + bias, spread + extrapolation * beyond
+    return level + bias, spread + e.EXTRAPOLATION * beyond
 
 
 @subroutine
@@ -617,17 +622,24 @@ def _follow(
 
     # A level or a jump counts only as far as the outer context does not explain it.
     value, residual, matters = note[VALUE], left * scale, abs(left) >= least
+    level, beyond = value - own["centre"], 0.0
     if not column["slope"]:
-        level = value - own["centre"]
         unexplained = min(abs(now) / 2, _share(4 * residual, level))
         hold = max(hold, _signal(own, LEVEL, level, unexplained, note))
+        low, high = column["low"], column["high"]
+        beyond = (x - _clip(x, low, high)) / (high - low + 1e-3)
+        beyond = unexplained * _clip(beyond, -_MOST_BEYOND, _MOST_BEYOND)
     if not sequential:
         return hold
+    own["range"] += RANGE_WEIGHT * (beyond - own["range"])
+    hold = max(hold, _signal(own, RANGE, own["range"], _share(2 * beyond, own["range"]), note))
+    own["run"] = _counted(own["run"], now, abs(now) > ASIDE)
+    hold = max(hold, _signal(own, RUN, own["run"], 1.0, note))
     apart = column["closeness"] < CLOSE and abs(left) > max(
         _AGREED * note[RADIUS] / scale, FAR_APART
     )
-    apart = apart and matters and note[RADIUS] >= 0 and not math.isnan(note[SIBLINGS])
-    own["apart"] = own["apart"] * (own["apart"] * left > 0) + np.sign(left) if apart else 0
+    apart = apart and matters and note[RADIUS] >= 0 and (value - note[SIBLINGS]) / residual > 0.5
+    own["apart"] = _counted(own["apart"], left, apart)
     if apart:
         hold = max(hold, _signal(own, APART, own["apart"], 1.0, note))
         if (x - note[EXPECTED]) / left < 0.5:
@@ -678,7 +690,7 @@ def _signal(own: Any, signal: int, value: float, share: float, note: Floats) -> 
 @subroutine
 def _score(scorer: Scorer, head: Any, seen: Floats, steps: Floats, terms: Floats) -> float:
     """The calibrated score of a record's residuals, and of their `steps` for the time view."""
-    knee, weight, most = scorer.shared[4:]
+    knee, weight, most = fit.AGREEMENT_KNEE, fit.PERSISTENCE_WEIGHT, fit.MOST_PERSISTENCE
     raw = _raw_score(scorer.level, seen, terms)
     if scorer.timed:
         both = math.asinh(raw / knee) + math.asinh(_raw_score(scorer.time, steps, terms) / knee)
@@ -738,13 +750,14 @@ def _raw_score(view: View, row: Floats, scratch: Floats) -> float:
 
 
 @subroutine
-def _keep(batch: Source, live: Arrays, rows: Ints, notes: Floats, results: Floats) -> None:
+def _keep(
+    batch: BatchArrays, live: StreamArrays, rows: Ints, notes: Floats, results: Floats
+) -> None:
     """Give out the scores, and keep one record of each group, picked to follow no period."""
     head = live.heads[0]
     for i, row in enumerate(rows):
-        score, strength = results[i, SCORE], results[i, HIGHEST]
-        batch.scores[row] = max(score, strength) if strength > 1 else score
-        batch.strengths[row] = strength
+        score = results[i, SCORE]
+        batch.scores[row], batch.strengths[row] = score, results[i, HIGHEST]
         group, within = divmod(head["seen"] - head["reviewed"], head["thinning"])
         if within == ((head["seen"] - within) * 40503 >> 12) % 65521 % head["thinning"]:
             own = live.kept[head["carried"] + group]
@@ -754,7 +767,13 @@ def _keep(batch: Source, live: Arrays, rows: Ints, notes: Floats, results: Float
                 for j in range(live.table.shape[2]):
                     live.table[head["carried"] + group, part, j] = notes[i, part, j]
         head["seen"] += 1
-        head["score"], head["time"] = batch.scores[row], batch.times[row]
+        head["score"], head["time"] = score, batch.times[row]
+
+
+@subroutine
+def _counted(run: float, side: float, goes_on: bool) -> float:
+    """A run's records, negative below, after one on this `side`."""
+    return (run * (run * side > 0) + math.copysign(1, side)) * goes_on
 
 
 @subroutine

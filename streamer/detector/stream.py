@@ -10,7 +10,7 @@ from streamer.compiled import Box, boxed
 from streamer.detector import step as s
 from streamer.detector.calendar import Calendar
 from streamer.detector.columns import Layout, layout_of
-from streamer.detector.incidents import Cases, Cause, Incident
+from streamer.detector.incidents import Cases, Cause, Incident, record_score
 from streamer.detector.learner import BLOCK, REVIEW_ROWS, Learner
 from streamer.detector.limits import Maxima
 from streamer.detector.peers import Peers
@@ -27,15 +27,19 @@ _NO_SIBLINGS = np.zeros((0, 0, 0))
 FIRST_ROW = np.zeros(1, np.intp)
 
 
-def source_of(values: Floats, siblings: Floats | None, times: Floats, zone: str) -> s.Source:
+def batch_arrays(
+    values: Floats, siblings: Floats | None, times: Floats, zone: str
+) -> s.BatchArrays:
     arrays = values, _NO_SIBLINGS if siblings is None else siblings, times
     # Numba would compile anew for an array that is read-only or strided.
     values, siblings, times = (
-        one if one.flags.carray and one.dtype == np.float64 else np.array(one, np.float64, order="C")
+        one
+        if one.flags.carray and one.dtype == np.float64
+        else np.array(one, np.float64, order="C")
         for one in arrays
     )
     scores, strengths = np.full((2, len(times)), np.nan)
-    return s.Source(values, siblings, times, local_seconds(times, zone), scores, strengths)
+    return s.BatchArrays(values, siblings, times, local_seconds(times, zone), scores, strengths)
 
 
 class Stepped(NamedTuple):
@@ -80,9 +84,9 @@ class Live(msgspec.Struct):
         seen, reviewed, thinning, carried = self.heads.item()[:4]
         return int(carried - (reviewed - seen) // thinning)
 
-    def boxed(self, places: Ints, layout: Layout) -> Box[s.Arrays]:
+    def boxed(self, places: Ints, layout: Layout) -> Box[s.StreamArrays]:
         arrays = self.heads, self.state, self.kept, self.table
-        return boxed(s.Arrays(places, layout.readings, *arrays))
+        return boxed(s.StreamArrays(places, layout.readings, *arrays))
 
     def select(self, index: Ints) -> None:
         """Keep the columns at `index`, where -1 is a new one."""
@@ -109,7 +113,7 @@ class Memory(msgspec.Struct, kw_only=True):
     cases: Cases = msgspec.field(default_factory=Cases)
     withheld: dict[Withheld, int] = {}
     """How many records that scored far above 1 have opened nothing, for each reason."""
-    newcomers: dict[str, int] = {}
+    new_columns: dict[str, int] = {}
     """Columns that came after the first model, with their first positions, until a refit."""
     silent: list[str] = []
     """The columns that an open incident of a silent sensor waits for."""
@@ -134,7 +138,7 @@ class Stream:
         self.columns: tuple[Column, ...] = self.layout.columns
         """Those of `layout`, with the key's overrides."""
         self.scorer: Box[s.Scorer] | None = None
-        self._bound: tuple[Ints, Records, Box[s.Arrays]] | None = None
+        self._bound: tuple[Ints, Records, Box[s.StreamArrays]] | None = None
         """The places and the state that the last step had, and their box."""
         self.awaited: Refit | None = None
         self.inbox: list[Refitted | None] = []
@@ -151,7 +155,9 @@ class Stream:
         """The open ones: at most one, but for the shared stream."""
         return [one for one in self.memory.incidents if one.cause == "novelty"]
 
-    def step(self, source: Box[s.Source], rows: Ints, places: Ints, task: int = s.LEARN) -> Stepped:
+    def step(
+        self, source: Box[s.BatchArrays], rows: Ints, places: Ints, task: int = s.LEARN
+    ) -> Stepped:
         """Score `rows`, up to the next review. `places` are those of the columns' features."""
         first, count, bound = self.seen, len(rows), self._bound
         if not (bound and bound[0] is places and bound[1] is self.live.state):
@@ -162,14 +168,16 @@ class Stream:
             self.seen, self.changed = first + count, True
         return Stepped(rows, first, notes, results, notable, gaps)
 
-    def peek(self, source: Box[s.Source], places: Ints) -> float:
+    def peek(self, source: Box[s.BatchArrays], places: Ints) -> float:
         """The score of the first record of `source`, with nothing changed."""
         # NumPy copies bytes at once, and structured records field by field.
         heads, state = self.live.heads.view(np.uint8), self.live.state.view(np.uint8)
         before = heads.copy(), state.copy()
         [(score, strength, _)] = self.step(source, FIRST_ROW, places, s.PEEK).results.tolist()
         heads[:], state[:] = before
-        return float(max(score, strength) if strength > 1 else score)
+        if (incident := self.incident("novelty")) and incident.is_accepted:
+            return float(score)
+        return record_score(score, strength, incident.peak if incident else 0)
 
     def waiting(self) -> tuple[Rows, Records]:
         """The rows that wait for their review, and their `KEPT`."""
@@ -212,7 +220,7 @@ class Stream:
         self.link()
         assert self.scorer
         if memory.maxima is None:
-            self._rehearse(fitted, zone)
+            self._score_window(fitted, zone)
         assert memory.maxima
         state, centres = self.live.state, self._centres()
         moves = np.nan_to_num(centres - state["centre"])
@@ -241,7 +249,7 @@ class Stream:
         index = index_of(self.layout.names, self.memory.model.names)
         return select(self.memory.model.expectation.columns["centre"], index)
 
-    def _rehearse(self, fitted: Fitted, zone: str) -> None:
+    def _score_window(self, fitted: Fitted, zone: str) -> None:
         """Score the rows that the first model was fitted on, for the first maxima and averages."""
         assert self.scorer
         memory, learner, names = self.memory, self.memory.learner, self.layout.names
@@ -252,13 +260,13 @@ class Stream:
         trial.heads["lag_weight"], trial.state["centre"] = learner.lag_weight, self._centres()
         length = max(min(REVIEW_ROWS, n // 5), -(-n // 24))
         maxima = memory.maxima = Maxima.begin(len(names), self.seen - n, length)
-        source, results = boxed(source_of(rows.values, None, rows.times, zone)), np.empty((n, 3))
+        source, results = boxed(batch_arrays(rows.values, None, rows.times, zone)), np.empty((n, 3))
         own = trial.boxed(np.arange(len(names)), self.layout)
         for start in range(0, n, length):
             part = slice(start, start + length)
             trial.heads["seen"] = rows.positions[start]
-            s.step(source, own, self.scorer, np.arange(n)[part], notes[part], results, s.REHEARSE)
-            # The longest gap in each block, as `read` would have noted it.
+            s.step(source, own, self.scorer, np.arange(n)[part], notes[part], results, s.RESCORE)
+            # The longest gap in each block, as a step would have noted it.
             read = np.where(np.isnan(rows.values[: part.stop]), -1, np.arange(n)[: part.stop, None])
             gaps = np.diff(np.maximum.accumulate(read, axis=0), axis=0, prepend=-1)[part] - 1
             trial.state["highest"][:, 0, s.GAP] = gaps.max(axis=0).clip(0)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from streamer.compiled import compiled, subroutine
-from streamer.model.arrays import DAY, Floats, Ints, Records, medians
+from streamer.model.arrays import DAY, WEEK, Floats, Ints, Records, medians
 
 LEAST_KEYS = 4
 """Of a fleet. The median of three siblings outvotes one that is faulty."""
@@ -21,7 +21,8 @@ which most agree, or NaN if that says nothing; and that within which three in fo
 _AGREEING_KEYS, _AGREEING_SHARE = 5, 0.6
 """Of the keys and of their weight, that must lie within the agreement."""
 _MEMORY, _LEAST_MOMENTS = 2000, 32
-"""Moments over which a key's size is averaged, and before which it is not relied on."""
+"""Moments over which a key's size is averaged, unless a week has more; and before which it is not
+relied on."""
 _RELATED, _FAR_OUT = 0.15, 3.0
 """A record waits for its siblings if they have given this share of a feature's variance, or if it
 is this many deviations from its key's mean."""
@@ -46,13 +47,14 @@ SIZE = np.dtype(
 
 
 @compiled
-def must_wait(sizes: Records, values: Floats) -> bool:
+def must_wait(sizes: Records, values: Floats, step: float) -> bool:
     """Whether siblings could bear on this record."""
+    memory = _memory(step)
     for j in range(len(values)):
         size = sizes[j]
         related = size["scatter"] < (1 - _RELATED) * size["variance"]
         # A key's own outages can be most of its variance, so it is enough to be mostly close.
-        moments = _MEMORY * -math.expm1(-size["n"] / _MEMORY)
+        moments = memory * -math.expm1(-size["n"] / memory)
         related |= size["variance"] > 0 and size["weight"] > _LEAST_MOMENTS + _MOSTLY * moments
         far = (values[j] - size["mean"]) ** 2 > _FAR_OUT**2 * size["variance"]
         if size["n"] > _LEAST_MOMENTS and (related or far):
@@ -67,12 +69,12 @@ def vote(values: Floats, sizes: Records, step: float) -> tuple[Floats, Floats, F
     level, aligned, others = np.empty((4, d)), np.empty((k, d)), np.empty((k, d))
     order, weights, column = np.empty(k, np.int64), np.empty(k), np.empty(k)
     for j in range(d):
-        wayward = 0
+        independent = 0
         for i in range(k):
             size, gain, column[i] = sizes[i, j], _gain(sizes[i, j]), values[i, j]
             aligned[i, j] = size["plain"] + (values[i, j] - size["own"]) / gain
             weights[i] = size["scatter"] / gain**2 if size["n"] > _LEAST_MOMENTS else np.inf
-            wayward += size["runs"] * DAY > step
+            independent += size["runs"] * DAY > step
             others[i, j] = np.nan
         for part in range(4):
             level[part, j] = np.nan
@@ -100,7 +102,7 @@ def vote(values: Floats, sizes: Records, step: float) -> tuple[Floats, Floats, F
         n, below = _sort(column, order), 0.0
         level[RADIUS, j] = column[order[(3 * n - 1) // 4]]
         # Where a quarter of the keys go their own way every day, that is how these machines run.
-        for at in range(n if 4 * wayward < k else 0):
+        for at in range(n if 4 * independent < k else 0):
             below += weights[order[at]]
             if below > _AGREEING_SHARE * total and at + 1 >= _AGREEING_KEYS:
                 level[AGREEMENT, j] = column[order[at]]
@@ -109,9 +111,9 @@ def vote(values: Floats, sizes: Records, step: float) -> tuple[Floats, Floats, F
 
 
 @compiled
-def learn(sizes: Records, values: Floats, level: Floats, theirs: Floats) -> Floats:
+def learn(sizes: Records, values: Floats, level: Floats, theirs: Floats, step: float) -> Floats:
     """A record's row of `Siblings.table`, from its siblings' median `theirs`. `sizes` move on."""
-    found = np.empty((4, len(values)))
+    found, memory = np.empty((4, len(values))), _memory(step)
     for j in range(len(values)):
         size = sizes[j]
         implied = size["own"] + _gain(size) * (theirs[j] - size["plain"])
@@ -131,14 +133,14 @@ def learn(sizes: Records, values: Floats, level: Floats, theirs: Floats) -> Floa
             )
             own, offset = min(max(own, -most), most), min(max(offset, -most), most)
             square = min(square, 16 * size["variance"])
-        share = 1 / min(size["n"], _MEMORY)
+        share = 1 / min(size["n"], memory)
         size["mean"] += share * own
         size["variance"] = (1 - share) * (size["variance"] + share * own * own)
         size["scatter"] += share * (square * (size["n"] > 1) - size["scatter"])
         size["offset"] += share * offset
         size["run"] = (size["run"] + 1) * (known and square > size["variance"] / 2)
         size["runs"] += share * ((size["run"] == 4) - size["runs"])
-        size["weight"] += weight - size["weight"] / _MEMORY
+        size["weight"] += weight - size["weight"] / memory
         share, own, plain = (
             weight / size["weight"],
             values[j] - size["own"],
@@ -169,6 +171,11 @@ def odd_feature(own: Records, others: list[Records]) -> tuple[int, float, float,
     scores = np.minimum(alone, 1e6 * limit) / (limit + 1e-300) * (own["n"] > ODD_AFTER / 2)
     j = int(scores.argmax())
     return (j, float(own["mean"][j]), float(theirs[j]), float(scores[j])) if scores[j] > 1 else None
+
+
+@subroutine
+def _memory(step: float) -> float:
+    return max(_MEMORY, WEEK / step) if step > 0 else _MEMORY
 
 
 @subroutine

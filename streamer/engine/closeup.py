@@ -2,13 +2,12 @@
 
 import msgspec
 import numpy as np
-
 from msgspec.structs import replace
 
 from streamer.compiled import boxed
 from streamer.detector import step as s
 from streamer.detector.incidents import Case
-from streamer.detector.stream import FIRST_ROW, Stream, source_of
+from streamer.detector.stream import FIRST_ROW, Stream, batch_arrays
 from streamer.detector.window import gather
 from streamer.model.arrays import Floats, Ints, Rows, index_of
 
@@ -77,11 +76,14 @@ def _expected(stream: Stream, rows: Rows, zone: str) -> Floats:
     assert stream.scorer
     notes = np.full((len(rows), s.NOTES, len(stream.layout.names)), np.nan)
     notes[:, :4], notes[:, s.ABSENT] = rows.table, 0
-    source, result = boxed(source_of(rows.values, None, rows.times, zone)), np.empty((1, s.RESULTS))
+    source, result = (
+        boxed(batch_arrays(rows.values, None, rows.times, zone)),
+        np.empty((1, s.RESULTS)),
+    )
     for i in range(len(rows)):
         live = replace(stream.live, heads=stream.live.heads.copy(), state=stream.live.state.copy())
         live.heads["seen"] = rows.positions[i]
         live.state["lag"], live.state["baseline"] = notes[i, s.LAG], 0
         own = live.boxed(FIRST_ROW, stream.layout)
-        s.step(source, own, stream.scorer, np.array([i]), notes[i : i + 1], result, s.REHEARSE)
+        s.step(source, own, stream.scorer, np.array([i]), notes[i : i + 1], result, s.RESCORE)
     return notes[:, s.EXPECTED]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterable, Mapping
 from functools import lru_cache
+from itertools import groupby
 
 import msgspec
 import numpy as np
@@ -13,7 +14,7 @@ from streamer.engine import status
 from streamer.engine.closeup import Closeup, closeup
 from streamer.engine.feed import Feeder
 from streamer.engine.ledger import Ledger
-from streamer.engine.output import Output, Place, SharedCause, Work
+from streamer.engine.output import Cursor, Output, SharedCause, Work
 from streamer.engine.policy import MutedTime, Policy
 from streamer.engine.review import Reviews
 from streamer.engine.roster import GONE, SILENT_STEPS, Roster, Sweep
@@ -110,7 +111,8 @@ class Engine:
 
     def peek(self, work: Work) -> float:
         """The score that `take` would give, with nothing changed."""
-        stream = self._streams[work.key(0)]
+        if (stream := self._streams.get(work.key(0))) is None:
+            return np.nan
         if stream.inbox and stream.memory.request and stream.memory.request.immediate:
             self._reviews.install(stream, None)
         return stream.peek(work.boxed, self._feeder.places(stream, work.batch).own)
@@ -264,13 +266,13 @@ class Engine:
             if due := [level for level in levels if level.row < start]:
                 yield from self._judge_fleets(work, due)
                 del levels[: len(due)]
-            work.guests[rows], unmuted = sharing, ~muted[rows]
+            work.uses_shared_model[rows], unmuted = sharing, ~muted[rows]
             if peers != "always":
                 work.shared += int(np.count_nonzero(unmuted & sharing))
             shares = self._shares(rows, ids)
             for stream, own in shares:
                 if stream.memory.incidents and (incident := stream.incident("silent key")):
-                    self._ledger.resolve(stream, incident, "recovered", Place(work, int(own[0])))
+                    self._ledger.resolve(stream, incident, "recovered", Cursor(work, int(own[0])))
             if work.muted:
                 shares = self._shares(rows[unmuted], ids[unmuted])
             yield from self._feeder.feed(work, [one for one in shares if one[0] is not shared])
@@ -279,7 +281,7 @@ class Engine:
                 while self._new:
                     yield from self._learn_history(self._new.pop(0))
                 yield from self._feeder.feed(work, [(shared, rows)])
-            place = Place(work, start - 1)
+            place = Cursor(work, start - 1)
             if (found := odd.pop(place.row, None)) and unmuted[-1] and not sharing[-1]:
                 self._ledger.tell_odd(self._by_id[int(ids[-1])], place, found)
             if sweep:
@@ -294,8 +296,8 @@ class Engine:
         ids = np.array(
             [one.id if one else -1 for one in map(self._streams.get, batch.keys)], np.intp
         )
-        if len(strangers := index[ids[index] < 0]):
-            new, first = np.unique(strangers, return_index=True)
+        if len(unknown := index[ids[index] < 0]):
+            new, first = np.unique(unknown, return_index=True)
             room = max(self._settings.keys.limit - len(self._by_id) + (None in self._streams), 0)
             for one in new[np.argsort(first)][:room].tolist():
                 ids[one] = self._stream(batch.keys[one]).id
@@ -315,12 +317,11 @@ class Engine:
         """Their medians go first, so that a key knows of its fleet's incident at once."""
         if self._policy.mutes or self._settings.mutes:
             levels = [one for one in levels if self._is_mostly_unmuted(one)]
-        fleets: dict[tuple[str, tuple[str, ...]], list[Level]] = {}
-        for level in levels:
-            fleets.setdefault((level.fleet, level.features), []).append(level)
         batch, names = work.batch, [one.name for one in work.batch.features]
-        features = _as_rates(batch.features)
-        for (name, own), levels in fleets.items():
+        features = _of_medians(batch.features)
+        ordered = sorted(levels, key=lambda one: one.fleet)
+        for (name, own), group in groupby(ordered, lambda one: (one.fleet, one.features)):
+            levels = list(group)
             rows, times = [one.row for one in levels], np.array([one.time for one in levels])
             pairs = np.array([(one.values, one.radius) for one in levels])
             pairs, index = select(pairs, index_of(names, own)), np.zeros(len(rows), np.int64)
@@ -377,7 +378,7 @@ class Engine:
         if self._by_id.pop(stream.id, None):
             self._roster.leave(stream.id)
 
-    def _act_on(self, sweep: Sweep, place: Place) -> None:
+    def _act_on(self, sweep: Sweep, place: Cursor) -> None:
         ledger = self._ledger
         silent, falling, gone, idle, evicted = (
             sorted((self._by_id[one] for one in ids.tolist()), key=lambda stream: stream.key or "")
@@ -400,7 +401,7 @@ class Engine:
             for stream in ended[: -max(self._settings.keys.limit // LEAST_KEYS, 1)]:
                 self._remove(stream)
 
-    def _end_if_idle(self, stream: Stream, place: Place) -> bool:
+    def _end_if_idle(self, stream: Stream, place: Cursor) -> bool:
         """The shared stream and the fleets' get no records once their keys have gone."""
         live, usual = stream.live, stream.memory.learner.seconds(SILENT_STEPS)
         recent = self._roster.clock.now - live.heads["time"][0] < usual
@@ -412,7 +413,11 @@ class Engine:
 
 
 @lru_cache(maxsize=64)
-def _as_rates(features: tuple[Feature, ...]) -> tuple[Feature, ...]:
-    """The medians of counters are rates already."""
-    replace = msgspec.structs.replace
-    return tuple(replace(one, kind="number") if one.kind == "counter" else one for one in features)
+def _of_medians(features: tuple[Feature, ...]) -> tuple[Feature, ...]:
+    """The medians of counters are rates already, and one that is missing is a gap."""
+    return tuple(
+        msgspec.structs.replace(
+            one, kind="number" if one.kind == "counter" else one.kind, fill=None
+        )
+        for one in features
+    )

@@ -12,7 +12,7 @@ from streamer.detector.peers import Peers
 from streamer.detector.stream import Stream
 from streamer.engine import novelty
 from streamer.engine.ledger import Ledger
-from streamer.engine.output import Place, Work
+from streamer.engine.output import Cursor, Work
 from streamer.engine.review import Reviews
 from streamer.model.arrays import Ints
 from streamer.records import Batch, Feature
@@ -85,7 +85,9 @@ class Feeder:
         while True:
             request = stream.memory.request
             due = stream.seen >= stream.live.review_at or (request and request.immediate)
-            if due and not self._reviews.catch_up(stream, Place(work, int(rows[max(done - 1, 0)]))):
+            if due and not self._reviews.catch_up(
+                stream, Cursor(work, int(rows[max(done - 1, 0)]))
+            ):
                 return stream, rows, done
             if done == len(rows):
                 return None
@@ -112,33 +114,33 @@ class Feeder:
     def _step(self, work: Work, stream: Stream, rows: Ints, places: _Places) -> None:
         memory, shared = stream.memory, stream.key is None
         if shared:
-            theirs = rows[~work.guests[rows]]
+            theirs = rows[~work.uses_shared_model[rows]]
             kept = work.arrays.scores[theirs], work.arrays.strengths[theirs]
         stepped = stream.step(work.boxed, rows, places.own)
-        run = novelty.Run(stream, work, stepped, places.own)
+        scored = novelty.Scored(stream, work, stepped, places.own)
         if work.levels:
             memory.members = list(dict.fromkeys(work.levels[rows[-1]].members))
         if places.categories:
-            self._learn_texts(run)
+            self._learn_texts(scored)
         if shared:
-            self._among_peers(run)
+            self._among_peers(scored)
             work.arrays.scores[theirs], work.arrays.strengths[theirs] = kept
-            work.filled += int(np.isnan(stepped.notes[work.guests[rows], s.VALUE]).sum())
+            work.filled += int(np.isnan(stepped.notes[work.uses_shared_model[rows], s.VALUE]).sum())
         else:
             work.filled += stepped.gaps
             if not stream.scorer:
-                work.guests[rows] = True
+                work.uses_shared_model[rows] = True
         if memory.incidents or (stream.scorer and (stepped.notable or shared)):
-            novelty.follow(self._ledger, run)
-            novelty.follow_sensors(self._ledger, run)
+            novelty.follow(self._ledger, scored)
+            novelty.follow_sensors(self._ledger, scored)
         if self._explain_all:
-            novelty.tell_anomalies(run)
+            novelty.tell_anomalies(scored)
         if work.bands:
-            self._fill_bands(run)
+            self._fill_bands(scored)
 
-    def _among_peers(self, run: novelty.Run) -> None:
+    def _among_peers(self, scored: novelty.Scored) -> None:
         """Other keys' records only teach the shared stream. A key in warm-up gets some leeway."""
-        stream, work, (rows, _, notes, results, *_) = run.stream, run.work, run.stepped
+        stream, work, (rows, _, notes, results, *_) = scored.stream, scored.work, scored.stepped
         memory, keys = stream.memory, [work.key(row) for row in rows.tolist()]
         if self._ledger.policy.settings.detector.peers == "always":
             if memory.peers is None or memory.peers.names != stream.layout.names:
@@ -151,29 +153,32 @@ class Feeder:
             np.copyto(notes[:, s.EXPECTED], memory.peers.middle, where=passed & (ratios > 1))
             highest = (ratios * passed).max(axis=1, initial=0)
             results[:, s.HIGHEST :] = np.maximum(results[:, s.HIGHEST :], highest[:, None])
-            scores = work.arrays.scores[rows]
-            work.arrays.scores[rows] = np.where(highest > 1, np.maximum(scores, highest), scores)
         results[[key in self._known for key in keys], s.HIGHEST] /= _PEER_CAUTION
         work.arrays.strengths[rows] = results[:, s.HIGHEST]
-        results[~work.guests[rows]] = 0
+        results[~work.uses_shared_model[rows]] = 0
 
-    def _learn_texts(self, run: novelty.Run) -> None:
+    def _learn_texts(self, scored: novelty.Scored) -> None:
         """To name a category's usual value, which is among the first to be seen."""
-        stream, texts, known = run.stream, run.stream.memory.texts, run.work.batch.texts
+        stream, texts, known = scored.stream, scored.stream.memory.texts, scored.work.batch.texts
         watched = stream.memory.model.names if stream.memory.model else ()
         learning = [one.category and one.name not in watched for one in stream.columns]
-        for code in run.stepped.notes[:, s.VALUE, learning].ravel().tolist():
+        for code in scored.stepped.notes[:, s.VALUE, learning].ravel().tolist():
             if len(texts) < _MOST_TEXTS and code in known and code not in texts:
                 texts[int(code)], stream.revised = known[code], True
 
-    def _fill_bands(self, run: novelty.Run) -> None:
-        layout, work, notes, rows = run.stream.layout, run.work, run.stepped.notes, run.stepped.rows
+    def _fill_bands(self, scored: novelty.Scored) -> None:
+        layout, work, notes, rows = (
+            scored.stream.layout,
+            scored.work,
+            scored.stepped.notes,
+            scored.stepped.rows,
+        )
         assert work.bands
-        if run.stream.key is None:
-            notes, rows = notes[work.guests[rows]], rows[work.guests[rows]]
+        if scored.stream.key is None:
+            notes, rows = notes[work.uses_shared_model[rows]], rows[work.uses_shared_model[rows]]
         first = ~layout.readings["cosine"]
         expected = np.where([one.category for one in layout.columns], np.nan, notes[:, s.EXPECTED])
         band = layout.in_units(expected + np.multiply.outer([0, -BAND, BAND], notes[:, s.SPREAD]))
-        places = run.places[first]
+        places = scored.places[first]
         for target, source in zip(work.bands, [notes[:, s.OBSERVED, first], *band], strict=True):
             target[rows[:, None], places[places >= 0]] = source[:, places >= 0]

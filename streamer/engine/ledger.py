@@ -9,18 +9,18 @@ from msgspec.structs import replace
 from streamer.detector.explain import drift_contributions
 from streamer.detector.incidents import Case, Cause, Incident, identifier, rounded
 from streamer.detector.stream import Stream
-from streamer.engine.output import Place
+from streamer.engine.output import Cursor
 from streamer.engine.policy import Policy
 from streamer.engine.roster import COVERED, SETTLED_AFTER, SILENT, Roster
 from streamer.events import Contribution, Event, Reason
 from streamer.model.arrays import DAY
-from streamer.model.drift import Drift
+from streamer.model.drift import HOLD, Drift
 
 _DRIFT_WORSE, _DRIFT_GROWTH = 1.5, 1.1
 """A drift is updated each time it has grown by the first factor. The second shows that it still
 grows: steady wear soon needs more than a week for the first."""
-_DRIFT_HOLD, _DRIFT_CALM = 0.5, 2 * DAY
-"""Below this share of its limit for this long, a drift has recovered. A rest day is too short."""
+_DRIFT_CALM = 2 * DAY
+"""Below `HOLD` for this long, a drift has recovered. A rest day is too short."""
 _SILENT_TOGETHER = 5
 """This many keys that stop together have one cause, and share one incident."""
 RECORDS = "records"
@@ -37,7 +37,7 @@ class Ledger:
         self,
         stream: Stream,
         cause: Cause,
-        place: Place,
+        place: Cursor,
         position: int,
         features: list[Contribution],
     ) -> Incident:
@@ -67,14 +67,14 @@ class Ledger:
         stream.revised = True
         return incident
 
-    def raise_peak(self, stream: Stream, incident: Incident, score: float, place: Place) -> None:
+    def raise_peak(self, stream: Stream, incident: Incident, score: float, place: Cursor) -> None:
         if score > incident.peak:
             if incident.kind != "novelty" and not incident.peak:
                 place.work.peaks.append((0.0, math.inf))
             incident.peak = stream.memory.cases.by_id[incident.id].score = score
 
     def tell(
-        self, stream: Stream, incident: Incident, place: Place, time: float | None = None
+        self, stream: Stream, incident: Incident, place: Cursor, time: float | None = None
     ) -> None:
         work, row = place
         time = place.time if time is None else time
@@ -87,7 +87,7 @@ class Ledger:
         stream: Stream,
         incident: Incident,
         reason: Reason,
-        place: Place | None,
+        place: Cursor | None,
     ) -> list[Event]:
         """The last event, unless the incident was never told of. It is also noted at `place`."""
         own = place is not None and stream.key in (None, place.work.key(place.row))
@@ -108,22 +108,22 @@ class Ledger:
         return events
 
     def resolve_each(
-        self, stream: Stream, incidents: Sequence[Incident], reason: Reason, place: Place | None
+        self, stream: Stream, incidents: Sequence[Incident], reason: Reason, place: Cursor | None
     ) -> list[Event]:
         ordered = sorted(incidents, key=lambda incident: (incident.key, incident.cause))
         return [event for one in ordered for event in self.resolve(stream, one, reason, place)]
 
     def follow_drift(
-        self, stream: Stream, drift: Drift, names: tuple[str, ...], place: Place
+        self, stream: Stream, drift: Drift, names: tuple[str, ...], place: Cursor
     ) -> None:
         """Take a new measure of how far the stream has moved."""
         learner, seen, score = stream.memory.learner, stream.seen, float(drift.scores.max())
         incident = stream.incident("drift")
-        if not (incident or score > 1):
+        if not (incident or drift.confirmed):
             return
         features = drift_contributions(stream.layout, drift, names)
         incident = incident or self.open(stream, "drift", place, seen, features)
-        if score > _DRIFT_HOLD:
+        if score > HOLD:
             incident.features, incident.last = features, seen
         else:  # The same features, as they now are.
             named = [one.name for one in incident.features]
@@ -146,7 +146,7 @@ class Ledger:
             learner.renew_reference()
             self.resolve(stream, incident, "new_normal", place)
 
-    def tell_odd(self, stream: Stream, place: Place, odd: tuple[str, float, float, float]) -> None:
+    def tell_odd(self, stream: Stream, place: Cursor, odd: tuple[str, float, float, float]) -> None:
         """The key has differed grossly from its siblings from the start. It is said once."""
         assert place.work.batch.siblings
         (name, own, theirs, score), rules = odd, self.policy.rules(stream.key)
@@ -162,7 +162,7 @@ class Ledger:
         muted = self.policy.muted(keys, np.arange(len(keys)), np.full(len(keys), time))
         return [key for key, skipped in zip(keys, muted.tolist(), strict=True) if not skipped]
 
-    def silence(self, silent: Sequence[Stream], falling: Sequence[Stream], place: Place) -> None:
+    def silence(self, silent: Sequence[Stream], falling: Sequence[Stream], place: Cursor) -> None:
         """Keys have stopped. If many stop together, the first has one incident for them all."""
         silent, falling = (
             [one for one in group if self._expected(one)] for group in (silent, falling)
@@ -192,7 +192,7 @@ class Ledger:
         """Whether the key's silence matters. A muted one has its wait begin anew."""
         assert stream.key is not None
         if self.policy.is_muted(stream.key, self._roster.clock.now):
-            self._roster.excuse(stream.id)
+            self._roster.restart_wait(stream.id)
             return False
         if not (watched := self.policy.rules(stream.key).silence):
             self._roster.presence["silence"][stream.id] = COVERED

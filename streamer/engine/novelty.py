@@ -10,24 +10,32 @@ import numpy as np
 
 from streamer.detector import explain
 from streamer.detector import step as s
-from streamer.detector.incidents import WORSE, Case, Incident, identifier, rounded, timestamp
+from streamer.detector.incidents import (
+    WORSE,
+    Case,
+    Incident,
+    identifier,
+    record_score,
+    rounded,
+    timestamp,
+)
 from streamer.detector.stream import Stepped, Stream
 from streamer.engine.ledger import Ledger
-from streamer.engine.output import Place, SharedCause, Work
+from streamer.engine.output import Cursor, SharedCause, Work
 from streamer.events import VERSION, Anomaly, Contribution, Withheld
-from streamer.model.arrays import Floats, Ints, Rows
+from streamer.model.arrays import HOUR, Floats, Ints, Rows, select
 from streamer.model.expectation import INNER
 
 _LONGER = 10
 """An update is sent when the records have grown by this factor, or the peak by `WORSE`."""
-_FLAP_RECORDS = 4096
-"""Each earlier incident within this many records doubles the calm that ends the next."""
+_FLAP_RECORDS, _FLAP_SECONDS = 4096, 12 * HOUR
+"""An earlier incident within both is a flap, and lengthens the calm that ends the next."""
 _MOST_OPEN = 256
 """Incidents of the shared stream that are open at once. Further keys join the newest."""
 
 
 @dataclass(slots=True)
-class Run:
+class Scored:
     """One stream's consecutive records."""
 
     stream: Stream
@@ -36,8 +44,8 @@ class Run:
     places: Ints
     """Of the stream's columns among the batch's features."""
 
-    def place(self, index: int) -> Place:
-        return Place(self.work, int(self.stepped.rows[index]))
+    def place(self, index: int) -> Cursor:
+        return Cursor(self.work, int(self.stepped.rows[index]))
 
     def contributions(self, index: int) -> list[Contribution]:
         batch, note = self.work.batch, self.stepped.notes[index]
@@ -45,25 +53,25 @@ class Run:
         return explain.contributions(self.stream, note, batch.texts, count)
 
 
-def follow(ledger: Ledger, run: Run) -> None:
+def follow(ledger: Ledger, scored: Scored) -> None:
     """Open, update and resolve incidents, and note why a high score opens none."""
-    stream, work, stepped = run.stream, run.work, run.stepped
+    stream, work, stepped = scored.stream, scored.work, scored.stepped
     memory, shared, taken = stream.memory, stream.key is None, dict[str, list[int]]()
     results, times = stepped.results.tolist(), work.batch.times[stepped.rows].tolist()
     novelties = {one.key: one for one in stream.novelties()}
     for index, (score, strength, hold) in enumerate(results):
         if not (novelties or strength > 1 or score > s.FAR_ABOVE):
             continue
-        place, position = run.place(index), stepped.first + index
+        place, position = scored.place(index), stepped.first + index
         key = work.key(place.row) if stream.key is None else stream.key
         incident = novelties.get(key)
         if strength > 1 and not incident and len(novelties) >= _MOST_OPEN:
             incident = max(novelties.values(), key=lambda one: one.first)
         elif strength > 1 and not incident:
-            features = run.contributions(index)
+            features = scored.contributions(index)
             incident = novelties[key] = ledger.open(stream, "novelty", place, position, features)
         if incident and (strength > 1 or hold > 1):
-            _extend(ledger, run, incident, index)
+            _extend(ledger, scored, incident, index)
             taken.setdefault(incident.id, []).append(index)
         if score > s.FAR_ABOVE and (reason := _reason(stream, incident, strength)):
             work.withheld.append((place.row, reason))
@@ -84,24 +92,28 @@ def follow(ledger: Ledger, run: Run) -> None:
 
 
 def _flaps(stream: Stream, incident: Incident) -> int:
-    return min(len(stream.memory.cases.novelties_since(incident.first - _FLAP_RECORDS)) - 1, 8)
+    step = stream.memory.learner.step
+    within = int(min(_FLAP_RECORDS, _FLAP_SECONDS / step)) if step > 0 else _FLAP_RECORDS
+    return min(len(stream.memory.cases.novelties_since(incident.first - within)) - 1, 8)
 
 
 def _reason(stream: Stream, incident: Incident | None, strength: float) -> Withheld | None:
     if incident:
         return incident.withheld
     assert stream.memory.maxima
-    young = stream.memory.learner.step > 0 and strength * stream.memory.maxima.youth > 1
-    return "young" if young else "ordinary"
+    if strength * stream.memory.maxima.youth <= 1:
+        return "ordinary"
+    return "young" if stream.memory.learner.step > 0 else "untimed"
 
 
-def _extend(ledger: Ledger, run: Run, incident: Incident, index: int) -> None:
+def _extend(ledger: Ledger, scored: Scored, incident: Incident, index: int) -> None:
     """Add an anomalous record, and tell of the incident if that is due."""
-    stream, place, batch = run.stream, run.place(index), run.work.batch
-    case, note = stream.memory.cases.by_id[incident.id], run.stepped.notes[index]
-    score, peak = float(run.work.arrays.scores[place.row]), incident.peak
-    beyond = bool(run.stepped.results[index, s.HIGHEST] > 1)
-    incident.last = case.last = run.stepped.first + index
+    stream, place, batch = scored.stream, scored.place(index), scored.work.batch
+    case, note = stream.memory.cases.by_id[incident.id], scored.stepped.notes[index]
+    of_bag, strength, _ = scored.stepped.results[index].tolist()
+    peak, beyond = incident.peak, strength > 1
+    score = record_score(of_bag, strength, peak)
+    incident.last = case.last = scored.stepped.first + index
     incident.last_time, incident.records, stream.revised = place.time, incident.records + 1, True
     if batch.context is not None:
         incident.tally(batch.context[place.row])
@@ -110,17 +122,17 @@ def _extend(ledger: Ledger, run: Run, incident: Incident, index: int) -> None:
     ledger.raise_peak(stream, incident, score, place)
     ways = explain.departures(stream.layout, note) if beyond else []
     if beyond:
-        case.end = float(run.work.arrays.local[place.row])
+        case.end = float(scored.work.arrays.local[place.row])
         case.start = case.end if incident.records == 1 else case.start
         for rank, (strength, way, size) in enumerate(ways):
             case.departures[way] = max(case.departures.get(way, 0), size)
             if way not in case.leads and (strength > WORSE or not (rank or case.leads)):
                 case.leads.append(way)
     count = len(incident.keys)
-    if run.work.levels and beyond:
-        _join_keys(ledger, run, incident, index)
-        causes = run.work.shared_causes[incident.key]
-        causes.append(SharedCause(run.work.levels[place.row].row, dict(case.departures)))
+    if scored.work.levels and beyond:
+        _join_keys(ledger, scored, incident, index)
+        causes = scored.work.shared_causes[incident.key]
+        causes.append(SharedCause(scored.work.levels[place.row].row, dict(case.departures)))
 
     if told := incident.latest:
         place.work.peaks += [(peak, score)] * (score > peak)
@@ -129,41 +141,39 @@ def _extend(ledger: Ledger, run: Run, incident: Incident, index: int) -> None:
     else:
         was = incident.withheld
         if beyond or was == "min_score":
-            incident.withheld = _excuse(ledger, run, incident, case, index)
+            incident.withheld = _withholding(ledger, scored, incident, case, index)
         if incident.withheld in (None, "min_score") and (score > peak or was != "min_score"):
             place.work.peaks.append((peak if was == "min_score" else 0.0, incident.peak))
         if due := incident.withheld is None:
             incident.recurrence = stream.memory.cases.recurrence(case)
-    # The limits that such a novelty passes are known not to matter.
-    if incident.withheld in ("verdict", "schedule"):
-        run.work.arrays.scores[place.row] = run.stepped.results[index, s.SCORE]
+    scored.work.arrays.scores[place.row] = shown = of_bag if incident.is_accepted else score
+    if incident.last == stream.seen - 1:
+        stream.live.heads["score"] = shown
     if incident.records > 1 and (score > peak or (due and not told)):
-        incident.features = run.contributions(index)
+        incident.features = scored.contributions(index)
     if due:
         case.feature = case.feature if told else incident.features[0].name
         ledger.tell(stream, incident, place)
 
 
-def _excuse(
-    ledger: Ledger, run: Run, incident: Incident, case: Case, index: int
+def _withholding(
+    ledger: Ledger, scored: Scored, incident: Incident, case: Case, index: int
 ) -> Withheld | None:
-    stream, note = run.stream, run.stepped.notes[index]
-    strongest = int(np.nanargmax(note[s.STRENGTH]))
+    stream, note = scored.stream, scored.stepped.notes[index]
     # A key may be slower to come back from a shared cause than its fleet.
-    slow = abs(note[s.SIGNAL, strongest]) in (s.SLOW, s.SLOW + INNER)
-    if incident.withheld == "fleet" and slow:
+    if incident.withheld == "fleet":
         ways = explain.departures(stream.layout, note)[:1]
         if any(WORSE * size < case.departures[way] for _, way, size in ways):
             return "fleet"
-    if run.work.shared_causes:
-        leads = {strongest, *np.flatnonzero(note[s.STRENGTH] > WORSE)}
-        shared = [lead for lead in leads if _has_shared_cause(run, index, lead)]
+    if scored.work.batch.siblings:
+        leads = {int(np.nanargmax(note[s.STRENGTH])), *np.flatnonzero(note[s.STRENGTH] > WORSE)}
+        shared = [lead for lead in leads if _has_shared_cause(scored, index, lead)]
         if len(shared) == len(leads):
             return "fleet"
         # The key's own incident names the rest.
         note[s.STRENGTH, shared] = note[s.BLAME, shared] = 0
     schedules = ledger.policy.recipe.has("schedules")
-    if reason := stream.memory.cases.excuse(case, schedules, stream.key is None):
+    if reason := stream.memory.cases.withholding(case, schedules, stream.key is None):
         return reason
     nobody = stream.memory.members is not None and not incident.keys
     return (
@@ -173,42 +183,42 @@ def _excuse(
     )
 
 
-def _has_shared_cause(run: Run, index: int, lead: int) -> bool:
-    """Whether the key's fleet has an incident that accounts for this record.
+def _has_shared_cause(scored: Scored, index: int, lead: int) -> bool:
+    """Whether this record's departure is its fleet's, and so for the fleet's stream to tell of.
 
-    It does if the siblings are where the key is, or if the key alone has stayed where they were.
+    It is if a relation has broken, but the siblings are clearly where the key is. While the fleet
+    has an incident, it is enough that they are near, or that the key has stayed where they were.
     """
-    siblings, row, note = (
-        run.work.batch.siblings,
-        int(run.stepped.rows[index]),
-        run.stepped.notes[index],
-    )
-    causes = run.work.shared_causes.get(siblings.fleets[row] or "", []) if siblings else []
+    siblings, layout = scored.work.batch.siblings, scored.stream.layout
+    row, note = int(scored.stepped.rows[index]), scored.stepped.notes[index]
+    assert siblings
+    expected = layout.in_units(note[s.EXPECTED])[layout.owners[lead]]
+    implied, scatter = select(siblings.table[row, 2:], scored.places[[lead]]).ravel()
+    own, apart = abs(note[s.OBSERVED, lead] - expected), abs(note[s.OBSERVED, lead] - implied)
+    inner = abs(note[s.SIGNAL, lead]) in (s.FAST + INNER, s.SLOW + INNER)
+    if inner and apart < own / WORSE and explain.BAND * scatter < own:
+        return True
+    causes = scored.work.shared_causes.get(siblings.fleets[row] or "", [])
     at = bisect_right(causes, row, key=lambda cause: cause.row)
-    if not (siblings and at) or (departures := causes[at - 1].departures) is None:
+    if not at or (departures := causes[at - 1].departures) is None:
         return False
-    layout, residual = run.stream.layout, float(note[s.VALUE, lead] - note[s.EXPECTED, lead])
+    residual = float(note[s.VALUE, lead] - note[s.EXPECTED, lead])
     if abs(residual) < explain.BAND * note[s.SPREAD, lead]:
         return True
-    expected = layout.in_units(note[s.EXPECTED])[layout.owners[lead]]
-    own = abs(note[s.OBSERVED, lead] - expected)
     along, against = (
         departures.get(explain.way(layout.names[lead], r), 0) for r in (residual, -residual)
     )
-    implied, scatter = siblings.table[row, 2:, run.places[lead]]
-    inner = abs(note[s.SIGNAL, lead]) == s.FAST + INNER
     if inner and abs(implied - expected) < own / WORSE and not 0 < along < 4 * abs(residual):
         return False  # Its siblings and its other features agree on where it should be.
     near = max(own / WORSE, max(along, against) / 4)
     near = max(near, explain.BAND * scatter) if along or against else near
-    apart = abs(note[s.OBSERVED, lead] - implied)
     return bool(apart < near or against / WORSE < abs(residual) < against * WORSE)
 
 
-def _join_keys(ledger: Ledger, run: Run, incident: Incident, index: int) -> None:
+def _join_keys(ledger: Ledger, scored: Scored, incident: Incident, index: int) -> None:
     """A fleet's incident stands for its members, but for those that are seen not to have moved."""
-    level, layout = run.work.levels[run.stepped.rows[index]], run.stream.layout
-    note = run.stepped.notes[index]
+    level, layout = scored.work.levels[scored.stepped.rows[index]], scored.stream.layout
+    note = scored.stepped.notes[index]
     lead = int(np.nanargmax(note[s.STRENGTH]))
     place = level.features.index(layout.features[layout.owners[lead]].name)
     observed = note[s.OBSERVED, lead]
@@ -227,12 +237,12 @@ def _join_keys(ledger: Ledger, run: Run, incident: Incident, index: int) -> None
     incident.keys = sorted(incident.keys + new) if new else incident.keys
 
 
-def follow_sensors(ledger: Ledger, run: Run) -> None:
+def follow_sensors(ledger: Ledger, scored: Scored) -> None:
     """One incident for all of a key's sensors that have stopped, until the last has returned."""
-    stream, absent, start = run.stream, run.stepped.notes[:, s.ABSENT], 0
+    stream, absent, start = scored.stream, scored.stepped.notes[:, s.ABSENT], 0
     memory, names = stream.memory, stream.layout.names
     overdue = (absent > stream.live.state["limits"][:, 0, s.GAP]) & ~np.isnan(
-        run.stepped.notes[:, s.LAG]
+        scored.stepped.notes[:, s.LAG]
     )
     while memory.silent or overdue[start:].any():
         silent = np.isin(names, memory.silent)
@@ -242,7 +252,7 @@ def follow_sensors(ledger: Ledger, run: Run) -> None:
         index = start + int(changed.any(axis=1).argmax())
         now = silent ^ changed[index - start]
         memory.silent = [name for name, quiet in zip(names, now, strict=True) if quiet]
-        place, position, start = run.place(index), run.stepped.first + index, index + 1
+        place, position, start = scored.place(index), scored.stepped.first + index, index + 1
         incident, stream.revised = stream.incident("silent sensor"), True
         if incident and not now.any():
             # The gap has grown since the last event by as many records as have passed.
@@ -277,19 +287,19 @@ def _silent_sensors(stream: Stream, absent: Floats) -> tuple[float, list[Contrib
     return float((absent / gaps).max()), features
 
 
-def tell_anomalies(run: Run) -> None:
+def tell_anomalies(scored: Scored) -> None:
     """Explain each record that scores above 1."""
-    scores = run.work.arrays.scores[run.stepped.rows]
-    for index in np.flatnonzero((scores > 1) & (run.stepped.results[:, s.SCORE] > 0)).tolist():
-        work, row = run.place(index)
+    scores = scored.work.arrays.scores[scored.stepped.rows]
+    for index in np.flatnonzero((scores > 1) & (scored.stepped.results[:, s.SCORE] > 0)).tolist():
+        work, row = scored.place(index)
         anomaly = Anomaly(
             version=VERSION,
             id=identifier(work.source(row), int(work.batch.items[row]), work.key(row), "anomaly"),
             key=work.key(row),
-            time=timestamp(run.place(index).time),
+            time=timestamp(scored.place(index).time),
             score=rounded(scores[index], 5),
-            model=run.stream.memory.version,
+            model=scored.stream.memory.version,
             source=work.source(row),
-            features=run.contributions(index),
+            features=scored.contributions(index),
         )
         work.anomalies.append((row, anomaly))

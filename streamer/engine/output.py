@@ -8,7 +8,7 @@ import numpy as np
 
 from streamer.compiled import boxed
 from streamer.detector.incidents import source_at
-from streamer.detector.stream import source_of
+from streamer.detector.stream import batch_arrays
 from streamer.events import Anomaly, Event, Source, Withheld
 from streamer.model.arrays import Floats
 from streamer.records import Batch, Level
@@ -58,17 +58,24 @@ class SharedCause(NamedTuple):
 class Work:
     """A batch on its way. Streams take turns in any order, so each result notes its row."""
 
-    def __init__(self, batch: Batch, origin: Source, zone: str, bands: bool = False, siblings: Floats | None = None) -> None:
+    def __init__(
+        self,
+        batch: Batch,
+        origin: Source,
+        zone: str,
+        bands: bool = False,
+        siblings: Floats | None = None,
+    ) -> None:
         self.batch, self._origin = batch, origin
         siblings = batch.siblings.table if batch.siblings else siblings
-        self.arrays = source_of(batch.values, siblings, batch.times, zone)
+        self.arrays = batch_arrays(batch.values, siblings, batch.times, zone)
         self.boxed = boxed(self.arrays)
         self.levels: Sequence[Level] = ()
         """One for each row, if the rows are fleets' medians."""
         self.shared_causes: dict[str, list[SharedCause]] = {}
         """By fleet, in order."""
         self.withheld: list[tuple[int, Withheld]] = []
-        self.guests = np.zeros(len(batch), bool)
+        self.uses_shared_model = np.zeros(len(batch), bool)
         """The rows whose key has no model of its own."""
         self.bands = Bands(*np.full((4, *batch.values.shape), np.nan)) if bands else None
         self.events: list[tuple[int, Event]] = []
@@ -110,7 +117,7 @@ class Work:
         )
 
 
-class Place(NamedTuple):
+class Cursor(NamedTuple):
     """The record at which something happens."""
 
     work: Work

@@ -10,10 +10,10 @@ from streamer.detector.incidents import Case, identifier
 from streamer.detector.learner import BLOCK, REVIEW_ROWS, Learner
 from streamer.detector.limits import SILENT_RECORDS
 from streamer.detector.refit import Refit, Request, filled, has_history
-from streamer.detector.stream import Stream, source_of
+from streamer.detector.stream import Stream, batch_arrays
 from streamer.detector.window import Sample, gather, sample, thinned
 from streamer.engine.ledger import Ledger
-from streamer.engine.output import Place
+from streamer.engine.output import Cursor
 from streamer.engine.policy import Policy
 from streamer.engine.roster import SETTLED_AFTER
 from streamer.events import Event, Verdict
@@ -36,7 +36,7 @@ class Reviews:
         self.asked: list[Refit] = []
         """The refits that the driver has not yet taken."""
 
-    def catch_up(self, stream: Stream, place: Place) -> bool:
+    def catch_up(self, stream: Stream, place: Cursor) -> bool:
         """Do all that is due before the stream's next record. False while that awaits a model."""
         while True:
             request, due = stream.memory.request, stream.seen >= stream.live.review_at
@@ -76,22 +76,23 @@ class Reviews:
         elif memory.request:
             self._post(stream)
 
-    def install(self, stream: Stream, place: Place | None) -> None:
+    def install(self, stream: Stream, place: Cursor | None) -> None:
         """Take up the result in the stream's inbox. After a failure, the last model stays."""
         memory, result, request = stream.memory, stream.inbox.pop(), stream.memory.request
         memory.request, stream.revised, first = None, True, memory.maxima is None
         if result is None:
             return
-        stream.take_model(result.fitted, self._policy.recipe, self._policy.timezone)
-        self._set_limits(stream)
-        if first:
-            self.schedule(stream)
-        if place:
-            place.work.refits.append(place.row)
-            if result.drift:
-                self._ledger.follow_drift(stream, result.drift, result.fitted.model.names, place)
-                if request and (drift := stream.incident("drift")):
-                    drift.sudden |= request.sudden
+        if result.fitted:
+            stream.take_model(result.fitted, self._policy.recipe, self._policy.timezone)
+            self._set_limits(stream)
+            if first:
+                self.schedule(stream)
+            if place:
+                place.work.refits.append(place.row)
+        if place and result.drift and memory.model:
+            self._ledger.follow_drift(stream, result.drift, memory.model.names, place)
+            if request and (drift := stream.incident("drift")):
+                drift.sudden |= request.sudden
 
     def reshape(self, stream: Stream, layout: Layout) -> None:
         """Give a stream other features. It stays watched in those that it keeps."""
@@ -99,14 +100,14 @@ class Reviews:
         stream.reshape(layout)
         if memory.model:
             new = {name: stream.seen for name in layout.names if name not in before}
-            memory.newcomers = {
-                n: at for n, at in memory.newcomers.items() if n in layout.names
+            memory.new_columns = {
+                n: at for n, at in memory.new_columns.items() if n in layout.names
             } | new
         if memory.model and not {*memory.model.names} & {*layout.names}:
             # No feature is left of those that were learned. Incidents and verdicts stay.
             memory.learner = Learner(step=memory.learner.step, age=memory.learner.age)
             memory.model = memory.maxima = memory.request = stream.awaited = None
-            stream.inbox, memory.newcomers = [], {}
+            stream.inbox, memory.new_columns = [], {}
             self.schedule(stream)
         stream.columns = self._policy.columns(stream.key, layout)
         # A refit that is under way stays if a restore would ask for it with the same columns.
@@ -172,7 +173,7 @@ class Reviews:
         places = np.array(
             [batch.features.index(stream.layout.features[i]) for i in stream.layout.owners]
         )
-        source = boxed(source_of(batch.values, None, batch.times, "UTC"))
+        source = boxed(batch_arrays(batch.values, None, batch.times, "UTC"))
         notes = stream.step(source, rows, places, s.PEEK).notes
         notes[:, s.TREND] = notes[:, s.VALUE]
         faults = sample(Rows(notes[:, :4], np.arange(len(rows)), batch.times[rows]), _FAULT_ROWS)
@@ -180,7 +181,7 @@ class Reviews:
 
     # Reviews
 
-    def _review(self, stream: Stream, place: Place) -> None:
+    def _review(self, stream: Stream, place: Cursor) -> None:
         memory, learner, names = stream.memory, stream.memory.learner, stream.layout.names
         (rows, kept), head = stream.waiting(), stream.live.heads[0]
         new, reviewed = rows[int(head["carried"]) :], int(head["reviewed"])
@@ -247,7 +248,7 @@ class Reviews:
         )
         return Request(immediate=True) if judged.any() else None
 
-    def _learn(self, stream: Stream, real: bool, place: Place) -> Request | None:
+    def _learn(self, stream: Stream, real: bool, place: Cursor) -> Request | None:
         """Adopt a departure that has lasted; or else let window and limits follow the stream."""
         memory, learner, seen = stream.memory, stream.memory.learner, stream.seen
         assert memory.maxima
@@ -257,15 +258,23 @@ class Reviews:
             self._ledger.resolve(stream, odd, "new_normal", place)
         if not real and (stream.key is None or not stream.novelties()):
             learner.end_departure(seen, stream.layout.names)
-        if not real and learner.has_lasted(seen, self._settings.window):
+        if not real and learner.has_lasted(seen, self._settings.window, bool(stream.novelties())):
+            # What is left of a novelty that has recovered is no fault that goes on. Nor is what a
+            # stream of a day or two does for the first time.
+            assert learner.departure
+            sudden = bool(stream.novelties()) or (
+                not learner.departure.alerted and bool(learner.reference())
+            )
             for incident in stream.novelties() if stream.key is not None else ():
                 window = gather(learner.window, stream.layout.names)
-                memory.cases.by_id[incident.id].before = thinned(window, stream.layout.names, _UNDO_ROWS)
+                memory.cases.by_id[incident.id].before = thinned(
+                    window, stream.layout.names, _UNDO_ROWS
+                )
             self._ledger.resolve_each(stream, stream.novelties(), "new_normal", place)
             if place.work.levels and stream.key:
                 place.work.end_shared_cause(stream.key, place.row)
             self._adopt(stream)
-            return Request(immediate=True, drift=True, sudden=True)
+            return Request(immediate=True, drift=True, sudden=sudden)
         if real:
             stream.live.state["highest"][:, :, : s.GAP] = stream.live.heads["highest_score"] = (
                 np.nan
@@ -274,24 +283,22 @@ class Reviews:
         calm = stream.key is None or not stream.novelties()
         if calm and memory.maxima.take(stream.live.state, stream.live.heads[0], learner.step):
             self._set_limits(stream)
-        for name, since in list(memory.newcomers.items()):
+        for name, since in list(memory.new_columns.items()):
             if seen - since >= self._settings.detector.warmup + BLOCK:
                 learner.refit_wanted = True
-                del memory.newcomers[name]
-        start, drift = learner.segment.start, stream.incident("drift")
+                del memory.new_columns[name]
+        drift = stream.incident("drift")
         sealed = learner.seal(seen, self._settings.window, drift is not None)
-        if not learner.refit_wanted:
+        watched = stream.key is not None and self._policy.rules(stream.key).drift
+        measured = sealed and watched and learner.measures_drift(drift is not None)
+        if not (learner.refit_wanted or measured):
             return None
-        # A segment that holds a long novelty has been told of, and says nothing of drift.
-        recent = memory.cases.novelties_since(start)
-        novel = sum(max(one.last - max(one.first, start), 0) for one in recent)
-        measured = sealed and (drift is not None or 16 * novel < seen - start)
-        return Request(immediate=False, drift=measured, sudden=drift is not None and drift.sudden)
+        return Request(False, measured, drift is not None and drift.sudden, learner.refit_wanted)
 
     def _adopt(self, stream: Stream) -> None:
         stream.memory.learner.adopt(stream.seen)
         state = stream.live.state
-        for name in ("trend", "fast", "slow", "apart"):
+        for name in ("trend", "fast", "slow", "range", "run", "apart"):
             state[name] = 0
         state["roughness"] = np.minimum(state["roughness"], state["usual_roughness"])
         if stream.memory.maxima:
@@ -303,7 +310,7 @@ class Reviews:
         silence = self._policy.rules(stream.key).silence and stream.memory.members is None
         stream.set_limits(self._policy.recipe, silence)
 
-    def _retire_features(self, stream: Stream, place: Place) -> None:
+    def _retire_features(self, stream: Stream, place: Cursor) -> None:
         """Drop those that have had no reading for a week, or that went before they were watched."""
         layout, memory, absent = stream.layout, stream.memory, stream.live.state["absent"]
         if absent.max(initial=0) < SILENT_RECORDS:
@@ -314,7 +321,7 @@ class Reviews:
         if gone.any() and not (watched.any() and gone[watched].all()):
             self.drop(stream, {layout.features[i].name for i in layout.owners[gone]}, place)
 
-    def drop(self, stream: Stream, features: set[str], place: Place | None) -> None:
+    def drop(self, stream: Stream, features: set[str], place: Cursor | None) -> None:
         self.reshape(
             stream, layout_of([f for f in stream.layout.features if f.name not in features])
         )

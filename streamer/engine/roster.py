@@ -24,7 +24,7 @@ MOVES_WITHIN = 15 * MINUTE
 """For producers to notice added partitions. Kafka's clients look every five minutes."""
 _LONGEST_WAIT = 13 * WEEK
 """For a key, however slow it seems. One wrong time can make its step years long."""
-_UNWITNESSED_AFTER = 4 * WEEK
+_GONE_AFTER = 4 * WEEK
 """A key that is unheard for this long has gone, whatever the other keys' clocks say."""
 _LEAST_RECORDS, _ENOUGH_RECORDS, _MOST_RECORDS = 16, 256, 4096
 """Between two sweeps there are two records for each key, within the first two bounds..."""
@@ -42,7 +42,7 @@ PRESENCE = np.dtype(
         ("time", "f8"),  # Of the last record.
         ("first", "f8"),  # That time at the first sweep that heard the key...
         ("swept", "f8"),  # ...and at the last.
-        ("heard", "f8"),  # `Clock.elapsed` at the last.
+        ("heard", "f8"),  # `PartitionTime.elapsed` at the last.
         ("step", "f8"),  # Seconds between records.
         ("gaps", "f8", (2,)),  # The two longest, in seconds.
         ("silence", "i1"),
@@ -53,7 +53,7 @@ PRESENCE = np.dtype(
 )
 
 
-class Clock(msgspec.Struct):
+class PartitionTime(msgspec.Struct):
     elapsed: float = 0.0
     """Seconds that have passed in the partition."""
     now: float = math.nan
@@ -82,11 +82,11 @@ class Sweep(NamedTuple):
 
 class Roster:
     def __init__(self, settings: DetectionSettings) -> None:
-        self.clock = Clock()
+        self.clock = PartitionTime()
         self.presence: Records = np.zeros(0, PRESENCE)
         """By stream id."""
         self.moves_until = -math.inf
-        """On `Clock.elapsed`. A key that was last heard by then has moved to another partition.
+        """On `clock.elapsed`. A key that was last heard by then has moved to another partition.
         NaN until the next sweep sets it."""
         self._free: list[int] = []
         self.inherited: dict[int, Records] = {}
@@ -110,7 +110,7 @@ class Roster:
         self.inherited.pop(stream, None)
         self._free.append(stream)
 
-    def excuse(self, streams: Ints | int) -> None:
+    def restart_wait(self, streams: Ints | int) -> None:
         """Start the wait for these streams anew."""
         self.presence["heard"][streams] = self.clock.elapsed
         self.presence["silence"][streams] = HEARD
@@ -122,7 +122,9 @@ class Roster:
         own = self.presence[stream]
         return float(np.fmax(own["gaps"][1], own["step"]))
 
-    def listen(self, streams: Ints, times: Floats, homeless: Mask) -> tuple[int, Sweep | None]:
+    def listen(
+        self, streams: Ints, times: Floats, uses_shared_model: Mask
+    ) -> tuple[int, Sweep | None]:
         """Hear records until a sweep finds something to do. Returns how many, and that sweep."""
         start, clock = 0, self.clock
         while start < len(streams):
@@ -135,12 +137,12 @@ class Roster:
                 for name in ("records", "first", "step", "gaps"):
                     self.presence[name][stream] = saved[name]
                 self.presence["records"][stream] += saved["count"]
-                self.excuse(stream)
+                self.restart_wait(stream)
             np.add.at(self.presence["count"], heard, 1)
             known = ~np.isnan(when)
             self.presence["time"][heard[known]] = when[known]
             clock.records += len(heard)
-            clock.turned_away += int(np.count_nonzero(homeless[start:stop]))
+            clock.turned_away += int(np.count_nonzero(uses_shared_model[start:stop]))
             if stop > len(streams):
                 break
             start, clock.mark = stop, float(times[stop - 1])
@@ -153,7 +155,7 @@ class Roster:
         heard = np.flatnonzero(presence["count"])
         before = clock.elapsed
         self._advance(heard)
-        self._learn_habits(heard, before)
+        self._learn_gaps(heard, before)
         if math.isnan(self.moves_until):
             self.moves_until = clock.elapsed + MOVES_WITHIN
         elif before < self.moves_until:
@@ -182,10 +184,10 @@ class Roster:
         clock.elapsed += 0 if math.isnan(clock.now) else min(max(now - clock.now, 0), most)
         clock.now = now
 
-    def _learn_habits(self, heard: Ints, before: float) -> None:
+    def _learn_gaps(self, heard: Ints, before: float) -> None:
         own = self.presence.take(heard)
         if (own["silence"] == SILENT).any():  # Those that it covered now answer for themselves.
-            self.excuse(np.flatnonzero(self.presence["silence"] == COVERED))
+            self.restart_wait(np.flatnonzero(self.presence["silence"] == COVERED))
         moved = own["time"] - own["swept"]
         step, seen = own["step"], np.where(moved > 0, moved / own["count"], own["step"])
         own["step"] = np.where(np.isnan(step), seen, step + (np.minimum(seen, 4 * step) - step) / 4)
@@ -211,7 +213,7 @@ class Roster:
         # It must be overdue by the others' clocks too, or they are only catching up.
         # The word of a single key ends an incident, but opens none.
         absence, at_most = (np.fmin(quiet, one) for one in self._behind(known & ~overdue, known))
-        at_most = np.where(quiet > _UNWITNESSED_AFTER, quiet, at_most)
+        at_most = np.where(quiet > _GONE_AFTER, quiet, at_most)
         waiting = (
             known & mature & ~own["shared"] & (own["silence"] == HEARD) & ~np.isnan(own["time"])
         )

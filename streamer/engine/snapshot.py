@@ -11,7 +11,7 @@ from msgspec.structs import astuple
 from streamer.detector.incidents import Case
 from streamer.detector.stream import Stream
 from streamer.engine.policy import MutedTime, Policy
-from streamer.engine.roster import PRESENCE, Clock, Roster
+from streamer.engine.roster import PRESENCE, PartitionTime, Roster
 from streamer.state import BadState, format2, format3
 from streamer.state.format3 import decode, encode, part_name
 
@@ -59,7 +59,7 @@ class Snapshots:
         self._policy.mutes = decode(parts, "mutes", list[MutedTime])
         if "moves" in parts:
             self._roster.moves_until = decode(parts, "moves", float)
-        self._roster.clock = Clock(*astuple(roster.clock))
+        self._roster.clock = PartitionTime(*astuple(roster.clock))
         presence = format2.records(roster.presence, format2.PRESENCE, len(roster.keys)).astype(
             PRESENCE
         )

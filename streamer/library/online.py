@@ -42,7 +42,7 @@ class StreamDetector(AnomalyDetector):
     warmup
         The first records, which only train.
     false_alarm_rate
-        The share of normal records that score above 1.
+        The share of normal records that should score above 1, on a stationary stream.
     span
         With `time`, the least time that the window covers, in seconds or as text such as "24h".
     adapt_after
@@ -99,7 +99,8 @@ class StreamDetector(AnomalyDetector):
     def score_one(self, x: Mapping[Any, Any]) -> float:
         """The score that the daemon would give `x` as its next record. Nothing changes.
 
-        NaN during the warm-up, and for a record with none of the features.
+        NaN during the warm-up, and for a record with none of the features. The first record of a
+        scheduled job may score higher here, as only `learn_one` recognises the job.
         """
         if self._engine is None:
             self._read(x)  # A value that is no number is an error even now.
@@ -133,7 +134,7 @@ class StreamDetector(AnomalyDetector):
         return self._engine
 
     def _load(self, x: Mapping[Any, Any]) -> bool:
-        """Make `x` the one record of the batch that is used again and again. False if it is empty."""
+        """Put `x` into the batch of one that every call uses. False if it has no reading."""
         values, when = self._read(x)
         arrays = self._work.arrays
         arrays.values[0] = [values.get(name, math.nan) for name in self._names]

@@ -15,7 +15,19 @@ from typing import NamedTuple
 import numpy as np
 
 from streamer.model import shape
-from streamer.model.arrays import Column, Floats, Ints, Mask, Records, Rows, by_column, medians, quantile, rows_at, zeroed
+from streamer.model.arrays import (
+    Column,
+    Floats,
+    Ints,
+    Mask,
+    Records,
+    Rows,
+    by_column,
+    medians,
+    quantile,
+    rows_at,
+    zeroed,
+)
 from streamer.model.cycles import Cycle
 from streamer.model.recipe import Recipe
 from streamer.model.scaling import Scaling
@@ -46,7 +58,7 @@ _EXPLAINS = 0.9
 """A calendar or the siblings are used if they leave under this share of a column's deviation."""
 _HELPS = 0.97
 """The same for the other features, beside the outer regression."""
-_LOOSENESS = 0.3
+_LOOSENESS = 0.15
 """A relation is taken to be off by this much for each scale that the others move, at first."""
 _ROWS_A_REGRESSOR = 8
 """With fewer, the lags are left out."""
@@ -69,7 +81,9 @@ COLUMN = np.dtype(
 )
 CONSTANT, CALENDAR, SIBLINGS, FIRST_INPUT = range(4)
 """The outer regressors. The siblings' median comes with the key's usual difference from it at that
-time, such as a job of its own. Each input has four: itself and its lag, each with its square."""
+time, such as a job of its own. Each input has four: itself and its lag, each with its square.
+Then come the products of each pair of the first `PAIRED` inputs, as many effects multiply."""
+PAIRED = 6
 MOST_SQUARE = 16.0
 """An input's square lets its effect curve. Beyond four scales the effect goes on straight."""
 MOST_MOVEMENT = 2.0
@@ -262,7 +276,7 @@ def _explains(x: Floats, other: Floats, share: float) -> Mask:
     count = np.maximum(known.sum(axis=0), 1)
     own, theirs = (np.where(known, one.clip(-4, 4), 0) for one in (x, other))
     own, theirs = ((one - one.sum(axis=0) / count) * known for one in (own, theirs))
-    slope = (own * theirs).sum(axis=0) / (np.square(theirs).sum(axis=0) + 1e-9)
+    slope = (own * theirs).sum(axis=0) / (np.square(theirs).sum(axis=0) + _RIDGE * count)
     left = np.where(known, own - slope * theirs, np.nan)
     left = np.nansum(np.abs(left - medians(left, 0.0)), axis=0)
     whole = np.nansum(np.abs(own - medians(np.where(known, own, np.nan), 0.0)) * known, axis=0)
@@ -274,14 +288,17 @@ def _outer_design(
 ) -> tuple[Floats, Mask]:
     """(d, n, outer regressors), and (n, d) where the calendar stands in for absent siblings."""
     inputs, absent, d = np.flatnonzero(columns["input"]), np.isnan(siblings), len(columns)
-    design = np.ones((d, FIRST_INPUT + 4 * len(inputs), len(x))).mT
+    first, second = inputs[np.array(np.triu_indices(min(len(inputs), PAIRED), 1))]
+    whole = np.ones((d, FIRST_INPUT + 4 * len(inputs) + len(first), len(x))).mT
+    design, products = np.split(whole, [FIRST_INPUT + 4 * len(inputs)], axis=2)
+    products[:] = (x[:, first] * x[:, second]).clip(-MOST_SQUARE, MOST_SQUARE)
     design[..., CALENDAR] = usual[:, :d].T
     design[..., SIBLINGS] = np.where(absent, usual[:, :d], siblings + usual[:, d:]).T
     design[..., FIRST_INPUT::4], design[..., FIRST_INPUT + 2 :: 4] = x[:, inputs], lags[:, inputs]
     design[..., FIRST_INPUT + 1 :: 2] = np.minimum(
         np.square(design[:1, :, FIRST_INPUT::2]), MOST_SQUARE
     )
-    return design, absent
+    return whole, absent
 
 
 def _doubt(
@@ -428,6 +445,7 @@ def _fit_levels(
     rank = np.maximum.accumulate(np.arange(n) * (np.diff(levels, axis=1, prepend=0) > 1e-9), axis=1)
     low, high = levels[:, n // 100, None], levels[:, -1 - n // 100, None]
     place = (rank / n + ((levels - low) / (high - low + 1e-9)).clip(0, 1)) / 2
+    place *= high - low > 2 * _LEAST_SPREAD  # Or the levels differ by no more than rounding.
     bins = (place * BINS * recipe.has("spread_by_level")).astype(np.intp)
     cells = bins + BINS * np.arange(d)[:, None]
     counts = np.bincount(cells.ravel(), minlength=d * BINS).reshape(d, BINS)
@@ -437,7 +455,8 @@ def _fit_levels(
     source, own = np.where(source < 0, full.argmax(axis=1)[:, None], source), np.arange(d)[:, None]
 
     def at(ordered: Floats, share: float) -> Floats:
-        return ordered[own, (starts + (share * counts).astype(np.intp))[own, source]]
+        places = (starts + (share * counts).astype(np.intp))[own, source]
+        return np.asarray(ordered[own, places])
 
     def sorted_in_bins(values: Floats) -> Floats:
         apart = bins * (1 + 2 * np.abs(values).max(axis=1, keepdims=True))

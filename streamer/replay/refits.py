@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import signal
+import sys
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -54,11 +55,14 @@ class Refits:
             engine.deliver(refit, refit.run())
             # A first fit may have to compile.
             self._seconds += (time.process_time() - started) * (refit.previous is not None)
-        if self._seconds > _WORTH_A_PROCESS and not self._pipe and (os.cpu_count() or 1) > 1:
+        if self._seconds > _WORTH_A_PROCESS and not self._pipe and _cores() > 1:
             context = multiprocessing.get_context("spawn")
             self._pipe, theirs = context.Pipe()
-            context.Process(target=_serve, args=(theirs,), daemon=True).start()
-            theirs.close()
+            # It inherits this, so that Ctrl-C ends it through the pipe and without a traceback.
+            handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+            with suppress(OSError), theirs:  # With no room for a process, the replay goes on alone.
+                context.Process(target=_serve, args=(theirs,), daemon=True).start()
+            signal.signal(signal.SIGINT, handler)
 
     def _send(self, refit: Refit) -> Refitted | None:
         """None if the other process has gone."""
@@ -70,9 +74,13 @@ class Refits:
         return None
 
 
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
 def _serve(pipe: Connection) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    with threadpool_limits(1), suppress(EOFError, OSError):
+    """Ends with the pipe, or at a refit that fails. The replay then runs that itself."""
+    with threadpool_limits(1), suppress(Exception):
         pipe.send(True)
         while True:
             pipe.send(pipe.recv().run())

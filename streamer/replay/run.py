@@ -88,7 +88,9 @@ def replay(
 class _Scorer:
     """Feeds the files to a pipeline, and knows how far it has come."""
 
-    def __init__(self, inputs: Inputs, settings: Settings, label: str | None, bands: bool, refits: Refits) -> None:
+    def __init__(
+        self, inputs: Inputs, settings: Settings, label: str | None, bands: bool, refits: Refits
+    ) -> None:
         features, priors = load_priors(settings, label, all_vectors)
         self._inputs = inputs
         models = saved.SavedModels.open(settings.detector.models, settings.input.key)

@@ -36,7 +36,7 @@ class DetectorSettings(Section):
     """What is learned, and how often normal data may score above 1."""
 
     false_alarm_rate: float = Field(0.001, gt=0, le=0.2)
-    """The share of normal records that score above 1."""
+    """The share of normal records that should score above 1, on a stationary stream."""
     warmup: int = Field(512, ge=16)
     """The first records of a stream, which only train."""
     n_components: int | None = Field(None, ge=1)

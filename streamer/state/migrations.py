@@ -127,7 +127,7 @@ def _from_format_2(parts: Mapping[str, bytes], key: str | None) -> Stream:
         memory.learner.departure = Departure(stretch(gone.stretch), *rest)
     memory.version, memory.fitted_time = was.version, was.fitted_time
     memory.request = converted(was.request, Request) if was.request else None
-    memory.newcomers, memory.silent, memory.texts = old.newcomers, old.silent, old.texts
+    memory.new_columns, memory.silent, memory.texts = old.newcomers, old.silent, old.texts
 
     days = {number: piece(f"day-{number}", v2.DayV2) for number in old.calendar.past}
     for number, day in (days | old.calendar.open).items():

@@ -6,10 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.signal import lfilter
 
+from streamer.compiled import boxed
 from streamer.detector import step
 from streamer.detector.columns import layout_of
 from streamer.detector.limits import Maxima
-from streamer.detector.stream import Source, Stream
+from streamer.detector.stream import Stream, batch_arrays
 from streamer.detector.window import Sample, sample
 from streamer.model import Column, Recipe, Rows
 from streamer.model.cycles import local_seconds
@@ -68,7 +69,10 @@ def test_columns_do_not_depend_on_how_records_are_cut(seed, cuts):
     raw[random.random(raw.shape) < 0.2] = np.nan
 
     def noted(cuts):
-        stream, source = Stream("", layout), Source.of(raw, None, 2.0 * np.arange(60), "UTC")
+        stream, source = (
+            Stream("", layout),
+            boxed(batch_arrays(raw, None, 2.0 * np.arange(60), "UTC")),
+        )
         parts = np.split(np.arange(60), sorted(cuts))
         return np.concatenate([stream.step(source, part, layout.owners).notes for part in parts])
 

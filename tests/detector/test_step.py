@@ -10,8 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.signal import lfilter
 
+from streamer.compiled import boxed
 from streamer.detector import step
-from streamer.detector.stream import Source
+from streamer.detector.stream import batch_arrays
 from streamer.model import Rows
 from streamer.model.cycles import Cycle
 from streamer.model.expectation import INNER, OUTER, predict
@@ -40,7 +41,7 @@ def stepped(values):
     """The stream as it was, with no baseline, and the step's notes and results."""
     before, stream = (format3.read_stream(learned(), "") for _ in range(2))
     stream.live.state["baseline"] = 0
-    source = Source.of(values, None, TIMES[LEARNED:][: len(values)], "UTC")
+    source = boxed(batch_arrays(values, None, TIMES[LEARNED:][: len(values)], "UTC"))
     result = stream.step(source, np.arange(len(values)), np.arange(6))
     return before, stream, result
 
@@ -70,7 +71,7 @@ def test_scores_are_those_of_the_plain_arithmetic(seed, factor):
     scores = naive.scores(
         before.memory.model, residuals, live.state["trend"], live.heads["recent"][0]
     )
-    np.testing.assert_allclose(result.results["score"], scores, rtol=2e-3, atol=2e-3)
+    np.testing.assert_allclose(result.results[:, step.SCORE], scores, rtol=2e-3, atol=2e-3)
 
 
 @settings(max_examples=10)

@@ -9,6 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.signal import lfilter
 
+from streamer.engine.output import Work
+from streamer.events import FileSource
 from streamer.records import Feature
 from tests.support.engine import Feed, batch, clock, engine, noise, pump
 
@@ -63,7 +65,7 @@ def test_batch_sizes_change_nothing(cuts):
 def test_single_records_change_nothing_and_peek_foretells_them():
     detector, outputs = engine(**SETTINGS), []
     for part in batches(range(1, RECORDS)):
-        foretold = detector.peek(part)
+        foretold = detector.peek(Work(part, FileSource("", 0), "UTC"))
         outputs.append(detector.process(part))
         if not outputs[-1].shared:
             np.testing.assert_array_equal(foretold, outputs[-1].scores)

@@ -62,3 +62,10 @@ def test_a_gross_fault_that_is_adopted_goes_on_as_a_drift_and_settles_in_a_week(
         (40, 0), abs=1
     )
     assert day_of(steps[2]) == day_of(steps[1]) == pytest.approx(day_of(steps[3]) - 7.5, abs=1)
+
+
+def test_a_slow_ramp_that_was_there_from_the_start_is_no_drift():
+    times = clock(9, minutes=1)
+    values = noise(len(times), 3)
+    values[:, 0] += 6 * (times - times[0]) / 86400
+    assert not run(values, times=times).opened("drift")

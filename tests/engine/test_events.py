@@ -34,9 +34,11 @@ def test_an_incident_opens_worsens_and_recovers(events):
     assert len({event.id for event in events}) == len(events)
     last = events[-1]
     assert last.reason == "recovered"
-    assert 60 <= last.records <= 62  # The fast average takes a record or two to return.
-    assert last.source.row == 999 + last.records + CALM_RECORDS
-    assert last.time == f"2023-11-14T22:31:{last.records - 13}.000Z"
+    late = events[0].source.row - 1000
+    assert 0 <= late <= 3  # An average takes some records to pass its limit.
+    assert 60 <= late + last.records <= 62
+    assert last.source.row == 999 + late + last.records + CALM_RECORDS
+    assert last.time == f"2023-11-14T22:31:{late + last.records - 13}.000Z"
 
 
 def test_an_event_explains_the_peak(events):

@@ -185,3 +185,28 @@ def test_a_fleets_incident_ends_when_its_keys_have_gone():
     sent[TIMES[1440] <= TIMES, 3:] = False
     events = Plant().send(*records(values, sent=sent)).events
     assert [one.reason for one in events if one.key == "@fleet"][-1] == "idle"
+
+
+def test_a_fleet_that_has_stopped_makes_room_for_a_new_one():
+    fleets, times = Fleets(8), np.repeat(TIMES[:200], 8)
+    keys = [f"{'old' if row < 400 else 'new'}-{row % 8}" for row in range(len(times))]
+    values = np.column_stack([np.repeat(LOAD[:200], 8), np.full(len(times), np.nan)])
+    values[400:] = values[400:, ::-1]  # Another feature, and so another fleet.
+    fleets.push(batch(values, 0, times, keys))
+    assert sorted(fleets.state.members) == [f"new-{number}" for number in range(8)]
+
+
+def test_a_setting_changed_on_one_key_is_adopted_once():
+    """Its siblings' setting never moves, and so explains nothing."""
+    values = readings()
+    values[:, :, 1] = 7.0
+    values[during(TIMES, 5, 9, 999), 0, 1] = 7.3
+    opened = Plant().send(*records(values)).opened(after=4)
+    assert [(one.key, int(day_of(one))) for one in opened if one.kind == "novelty"] == [("k0", 5)]
+
+
+def test_healthy_keys_are_not_blamed_for_a_minority_that_is_out():
+    values = readings()
+    for day in range(4, 12):
+        values[during(TIMES, day, 3 + day, 3), :2, 0] = 0
+    assert {one.key for one in Plant().send(*records(values)).opened()} == {"k0", "k1"}

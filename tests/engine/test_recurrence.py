@@ -150,3 +150,29 @@ def test_a_cycle_of_five_hours_is_learned():
     feed = run(values[:, None] + 0.4 * noise(len(times), 1), times=times)
     assert [int(day) for day in map(day_of, feed.opened("novelty")) if day > 7] == [14]
     assert feed.engine.inspect("").cycles == {"f0": "5-hour cycle"}
+
+
+def test_a_count_that_stays_at_a_usual_low_is_found_by_its_run():
+    times = clock(12, minutes=1)
+    counts = np.random.default_rng(0).negative_binomial(2, 0.2, len(times))
+    feed = run((counts * ~during(times, 11, 9, 4))[:, None], times=times)
+    assert [int(24 * (day_of(one) - 11) - 9) for one in feed.opened("novelty")[-1:]] in ([0], [1])
+
+
+def test_wandering_features_that_all_stay_above_their_range_open_an_incident():
+    times = clock(24)
+    values = np.tanh(noise(len(times), 1, 0.98)) + 0.02 * noise(len(times), 6, seed=1)
+    rise = np.interp(times, MONDAY + DAY * np.array([22, 22.25]), [0, 1])[:, None]
+    values = values * (1 - rise) + rise * (1.7 + 0.02 * noise(len(times), 6, seed=2))
+    assert 22 in [int(day_of(one)) for one in run(values, times=times).opened("novelty")]
+
+
+def test_inputs_may_multiply():
+    times = clock(20, minutes=10)
+    speed, weather = noise(len(times), 2, 0.97).T.clip(-2, 2)
+    speed[-100:], weather[-100:] = -2, 2  # Each has been seen, but not with the other.
+    power = (5 + speed) * (1 + 0.05 * weather) + 0.02 * noise(len(times), 1, seed=1)[:, 0]
+    features = [Feature("speed", role="input"), Feature("weather", role="input"), Feature("power")]
+    values = np.column_stack([speed, weather, power])
+    output = engine(bands=True).process(batch(values, times=times, features=features))
+    np.testing.assert_allclose(output.bands.expected[-90:, 2], 3.3, atol=0.05)
