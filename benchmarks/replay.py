@@ -2,10 +2,11 @@
 
     python -m benchmarks.replay [fleet] [large] [--rows 600000] [--features 32] [--rounds 5]
 
-`fleet` is 30 simulated compressors for six weeks, at five minutes. `large` is one key with timestamps
-1 ms apart. The replay pays for its start-up, the CSV and refits, in all its processes. HalfSpaceTrees
-gets ready-made dicts, and scores and then learns each. A shared machine changes speed, so the two
-take turns and each has its median. Peak memory is the largest resident size of one process.
+`fleet` is 30 simulated compressors for six weeks, at five minutes. `large` is one key whose
+timestamps are 1 ms apart. The replay pays for its start-up, the CSV and refits, in all its
+processes. HalfSpaceTrees gets ready-made dicts, and scores and then learns each. A shared machine
+changes speed, so the two take turns and each has its median. Peak memory is the largest resident
+size of one process.
 """
 
 import argparse
@@ -136,7 +137,10 @@ def main() -> None:
         if "large" in options.files:
             write_csv(path, options.rows, options.features)
             outputs = ["--label", "fault", "--scores", "scores.csv", "--report", "report.html"]
-            variants = {"replay": ["--ignore", "fault"], "with labels, scores and a report": outputs}
+            variants = {
+                "replay": ["--ignore", "fault"],
+                "with labels, scores and a report": outputs,
+            }
             print_table(table(path, options.rows, variants, options.rounds))
 
 

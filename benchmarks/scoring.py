@@ -60,7 +60,11 @@ def refits_of(values: np.ndarray) -> list[Refit]:
         for refit in engine.take_refits():
             engine.deliver(refit, refit.run())
             refits.append(refit)
-    return [refit for refit in refits if len(refit.window) == len(refits[-1].window)]
+    return [
+        refit
+        for refit in refits
+        if refit.request.model and len(refit.window) == len(refits[-1].window)
+    ]
 
 
 def scoring() -> Iterator[list[str]]:
@@ -87,8 +91,8 @@ def refitting(name: str, autocorrelation: float) -> Iterator[list[str]]:
     window = gather(refits[-1].window, refits[-1].window[-1].names).values
     window = window / window.std(axis=0)
     ours, theirs = least_seconds(refits[-1].run, lambda: OneClassSVM(nu=0.1).fit(window))
-    warm = np.mean([refit.run().iterations for refit in refits])
-    cold = np.mean([replace(refit, previous=None).run().iterations for refit in refits])
+    warm = np.mean([refit.run().fitted.iterations for refit in refits])
+    cold = np.mean([replace(refit, previous=None).run().fitted.iterations for refit in refits])
     beside = f"one `OneClassSVM(nu=0.1)` fit: {1e3 * theirs:.0f} ms"
     yield [f"a whole refit, {name}", f"{1e3 * ours:.1f} ms", beside, f"{ours / theirs:.0%}"]
     beside = f"a cold start: {cold:.1f}"

@@ -1,6 +1,7 @@
 """The cost of a live fleet, whose keys each send a record of 8 features a second.
 
 `engine` is the engine alone, with one row a key in each batch of 200, and `state` what it stores.
+`siblings` is the engine on a tenth of the keys and on ten times as many, which follow each other.
 `peers` is the daemon on Apache Kafka beside River pipelines, `backlog` the daemon as it catches up,
 and `large` the daemon with ten times the keys. It has its default settings, so refits,
 transactions and stored state are on.
@@ -44,6 +45,14 @@ def engine_table(keys, seconds):
         ours, theirs = engine.cpu_a_record(_veterans(age, keys), keys, seconds)
         cells = [f"{1e6 * ours:.1f}", f"{1e6 * theirs:.1f}", f"{theirs / ours:.1f}"]
         yield [f"{keys:,} {age} keys", *cells]
+
+
+def siblings_table(keys, seconds):
+    yield ["one fleet", "CPU µs a record", "of the first"]
+    sizes = keys // 10, 10 * keys
+    costs = engine.cpu_by_fleet_size(_veterans("mature", keys), sizes, seconds)
+    for size, cost in zip(sizes, costs, strict=True):
+        yield [f"{size:,} keys", f"{1e6 * cost:.1f}", f"{cost / costs[0]:.2f}"]
 
 
 def state_table(keys, seconds):
@@ -104,7 +113,7 @@ def _daemon_cells(result):
     ]
 
 
-IN_PROCESS = {"engine": engine_table, "state": state_table}
+IN_PROCESS = {"engine": engine_table, "siblings": siblings_table, "state": state_table}
 ON_KAFKA = {"peers": peers_table, "backlog": backlog_table, "large": large_table}
 
 

@@ -116,11 +116,13 @@ class Veterans:
             engine.deliver(refit, refit.run())
         return engine
 
-    def seconds(self, keys: int):
-        """(keys, 8) for each second. A copy begins where its veteran was, then goes its own way."""
+    def seconds(self, keys: int, shared: float = 0.0):
+        """(keys, 8) for each second. A copy begins where its veteran was, then goes its own way,
+        but for the `shared` part of its variance."""
         random = np.random.default_rng(2)
         now = self.last[np.arange(keys) % len(self.parts)] - 0.5
         while True:
-            noise = random.normal(size=now.shape) @ _MIXING
+            own, common = random.normal(size=now.shape), random.normal(size=len(FEATURES))
+            noise = (np.sqrt(1 - shared) * own + np.sqrt(shared) * common) @ _MIXING
             now = AUTOCORRELATION * now + np.sqrt(1 - AUTOCORRELATION**2) * noise
             yield 0.5 + now

@@ -202,26 +202,32 @@ def feedback(bench):
         yield [name, *(f"{pair[index]:.3f}" for pair in pairs.values())]
 
 
+def _ablated(recipe, plain, heating, nab, short):
+    factory, heated = _plant_outcome(*plain, recipe), fleets.run(heating, recipe)
+    heated = fleets.judge(heating, heated)
+    nab_runs, short_runs = ([detector.run(one, recipe) for one in own] for own in (nab, short))
+    return [
+        f"{factory.found}; {len(factory.false)}",
+        f"{heated.found}; {heated.others / heating.stream_weeks:.2f}",
+        f"{long.nab(nab, nab_runs):.1f}",
+        " / ".join(formatted(by_family(short, short_runs)["mean"])[:2]),
+    ]
+
+
 def ablation(bench):
-    columns = ["AUROC", "AP", "events with an incident", "false incidents per 10,000 rows"]
-    yield ["", *columns]
-    for name, recipe in ABLATIONS.items():
-        means = formatted(by_family(bench.short, bench.runs(bench.short, recipe))["mean"])
-        yield [name, *(means[list(FORMATS).index(column)] for column in columns)]
+    """One workload of each kind, on the first seed. The factory is at the middle rate."""
+    yield ["", "factory: found; false", "heating: found; others", "NAB", "SKAB and TEP: AUROC / AP"]
+    workloads = (
+        (bench.seeds[0], float(np.median(bench.minutes)), bench.plant_days),
+        fleets.read_all(bench.folder / "fleets", bench.seeds[0])["heating"],
+        [one for one in bench.long if one.family == "nab"],
+        [one for one in bench.short if one.family in ("skab", "tep")],
+    )
+    rows = bench.each(_ablated, [(recipe, *workloads) for recipe in ABLATIONS.values()])
+    yield from ([name, *row] for name, row in zip(ABLATIONS, rows, strict=True))
 
 
-def factory_ablation(bench):
-    """On the first seed, at the middle rate."""
-    yield ["", "faults found, of 18", "false incidents"]
-    plain = bench.seeds[0], float(np.median(bench.minutes)), bench.plant_days
-    outcomes = bench.each(_plant_outcome, [(*plain, recipe) for recipe in ABLATIONS.values()])
-    for name, outcome in zip(ABLATIONS, outcomes, strict=True):
-        yield [name, str(outcome.found), str(len(outcome.false))]
-
-
-SIMULATED = {
-    table.__name__.replace("_", "-"): table for table in (factory, stationary, factory_ablation)
-}
+SIMULATED = {table.__name__: table for table in (factory, stationary)}
 TABLES = SIMULATED | {
     table.__name__.replace("_", "-"): table
     for table in (

@@ -13,7 +13,7 @@ if not os.environ.get("CI"):
     for module in ("krcf", "matplotlib", "psutil"):
         pytest.importorskip(module, reason="the benchmarks need make install-bench")
 
-from benchmarks import replay, scoring, stages
+from benchmarks import online, replay, scoring, stages
 from benchmarks.live import __main__ as live
 from benchmarks.live import kafka
 from benchmarks.live.fleet import Veterans
@@ -89,9 +89,15 @@ def test_the_papers(tmp_path, capsys):
 
 
 def test_replay(monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", ["replay", "--rows=3600", "--features=4", "--rounds=1"])
+    monkeypatch.setattr(
+        sys, "argv", ["replay", "--days=2", "--rows=3600", "--features=4", "--rounds=1"]
+    )
     replay.main()
     assert re.search(r"replay.*\d", capsys.readouterr().out)
+
+
+def test_the_river_detector():
+    assert_is_a_table(online.table(records=100))
 
 
 def test_the_stages():
@@ -101,8 +107,9 @@ def test_the_stages():
 
 
 def test_the_live_fleet(broker, monkeypatch):
-    monkeypatch.setattr(live, "AGES", {"young": (600, 700)})
+    monkeypatch.setattr(live, "AGES", dict.fromkeys(live.AGES, (600, 700)))
     assert_is_a_table(live.engine_table(keys=20, seconds=2))
+    assert_is_a_table(live.siblings_table(keys=20, seconds=2))
     assert_is_a_table(live.state_table(keys=20, seconds=2))
     veterans = Veterans.learn((600, 700), 2)
     assert kafka.peer(broker, "river", veterans, keys=20, seconds=1).cpu_a_record > 0
