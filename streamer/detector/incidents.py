@@ -27,7 +27,7 @@ from streamer.records import Tallies
 CALM_RECORDS, _MOST_CALM_RECORDS = 48, 1024
 """Ordinary records that end a novelty: half its length, within these bounds..."""
 _CALM, _LEAST_CALM_RECORDS = HOUR * 2 / 3, 3
-"""...or, on a slow stream, this many seconds, twice after a flap, and so many records."""
+"""...or, on a slow stream, this many seconds, doubled for up to two flaps, and so many records."""
 _SHARED_CALM, _SHARED_GONE = HOUR / 4, 2 * HOUR
 """In the shared stream: the calm after which a key's own record ends its incident, and after which
 any record does. The second spans the gap between an hourly key's records."""
@@ -134,7 +134,7 @@ class Incident(msgspec.Struct, kw_only=True):
         if own is not None and not math.isnan(seconds):
             return abs(seconds) >= (_SHARED_CALM if own else _SHARED_GONE)
         needed = max(CALM_RECORDS << flaps, (self.last - self.first) // 2)
-        timely = since >= _LEAST_CALM_RECORDS and seconds >= _CALM * (2 if flaps else 1)
+        timely = since >= _LEAST_CALM_RECORDS and seconds >= _CALM * 2 ** min(flaps, 2)
         return timely or since >= min(needed, _MOST_CALM_RECORDS)
 
     def tell(self, source: Source, time: float, model: int, reason: Reason | None = None) -> Event:

@@ -50,19 +50,19 @@ class _Rule(NamedTuple):
 
 _ANY = math.inf
 _RULES = {
-    s.FAST: _Rule("fast", 2.2, reach=2.0, margin=1.44, for_features=0.34, for_variety=1.2),
+    s.FAST: _Rule("fast", 2.2, reach=2.3, margin=1.44, for_features=0.34, for_variety=1.4),
     s.SLOW: _Rule("slow", 0.8, reach=3.5, margin=2.1, for_features=0.18),
     s.LEVEL: _Rule("level", 3.75, reach=_ANY, margin=1.16, for_features=0.6),
     s.JUMP: _Rule("jump", 0.37, reach=_ANY, margin=1.3, for_features=0.38),
     s.RANGE: _Rule("range", 0.054, reach=5.4, margin=2.75, for_features=0.3),
     # Until a cycle is known, each half of it is a run.
     s.RUN: _Rule("run", 18, reach=_ANY, margin=4.9, for_features=0.4, for_youth=3.4),
-    s.ROUGHNESS: _Rule("roughness", 0.75, _ANY, margin=1.12, for_features=0.72, for_variety=0.25),
+    s.ROUGHNESS: _Rule("roughness", 0.75, _ANY, margin=1.12, for_features=0.55, for_variety=0.25),
 }
 """The least level and jump are in the column's scales. The figures were tuned together."""
 # The score's calibration has a margin for youth of its own.
 _SCORE = _Rule("score_limit", 2.7, 1.43, margin=3.15, for_features=0.7, for_youth=0.4, usual=0.56)
-_INNER_SLOW = 1.3
+_INNER_SLOW = 1.4
 """The inner residual's slow average gets this many times the margin, as relations wander."""
 _STILLER = 1.1
 """The same for a fall in roughness, as noise that follows the level falls each night."""

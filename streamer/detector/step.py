@@ -88,7 +88,7 @@ STATE = np.dtype(
             (name, "f8") for name in ("last", "expected", "lag", "centre", "residual")
         ),  # In the column's own units.
         ("absent", "f8"),
-        ("strength", "f8"),  # Of the last reading.
+        ("strength", "f8"),  # The highest since a reading was last as expected.
         ("trend", "f8"),
         ("baseline", "f8", (2,)),  # In the column's own units.
         *((name, "f8", (2,)) for name in ("fast", "slow")),
@@ -614,8 +614,10 @@ def _follow(
         if now * column["direction"] >= 0:
             note[BLAME] = _higher(note[BLAME], abs(now))
         # The outer expectation is told only where it sees a departure that the inner one does not.
-        sees = note[STRENGTH] > max(strength, KEEP_OPEN_RATIO) or abs(now) > DOUBTED
-        if which == INNER or (sees and (x - note[EXPECTED]) / left < 0.5):
+        # Partners pull the inner one along, so less is asked if an outer signal is the strongest.
+        leads = note[STRENGTH] > max(strength, KEEP_OPEN_RATIO)
+        seen = (x - note[EXPECTED]) / left
+        if which == INNER or (leads and seen < 0.75) or (abs(now) > DOUBTED and seen < 0.5):
             note[EXPECTED], note[SPREAD] = x - left, spreads[which]
     if column["category"]:  # Its level is the surprise of its value.
         return _signal(own, LEVEL, max(x, 0) * scale, 1.0, note)
@@ -647,7 +649,7 @@ def _follow(
     if not math.isnan(own["last"]):
         jump = value - own["last"]
         unexplained = _share(2 * (residual - own["residual"]), jump) * (abs(jump) >= least * scale)
-        # The way back from a reading that passed a limit is no jump.
+        # The way back from a departure that passed a limit is no jump.
         returns = own["strength"] > KEEP_OPEN_RATIO and abs(residual) < abs(own["residual"])
         ratio = _signal(own, JUMP, jump, 0.0 if returns else unexplained, note)
         if ratio > 1 and abs(x - note[EXPECTED]) < DOUBTED * note[SPREAD] and hold < 1:
@@ -662,7 +664,8 @@ def _follow(
             hold, stuck = max(hold, ratio), roughness < 0 and ratio > KEEP_OPEN_RATIO
         if not stuck:
             own["usual_roughness"] += max(BASELINE_WEIGHT / 4, 1 / own["moves"]) * (move - usual)
-    own["residual"], own["strength"] = residual, note[STRENGTH]
+    still_off = abs(now) > 1 and abs(residual) > abs(own["residual"]) / 2
+    own["residual"], own["strength"] = residual, max(note[STRENGTH], own["strength"] * still_off)
     for which in range(2 if hold < KEEP_OPEN_RATIO else 0):
         left, most = (
             (x - expected[which]) * scale - own["baseline"][which],

@@ -140,7 +140,8 @@ def test_a_pickle_s_incident_resolves_under_its_id():
 
 def test_a_pickle_in_its_warm_up_finds_the_next_fault():
     old, _, _, events = run_pickle("warmup")
-    assert [(event.type, event.source.row) for event in events] == [
+    told = [event for event in events if event.reason != "recovered"]  # It now recovers sooner.
+    assert [(event.type, event.source.row) for event in told] == [
         (event["type"], event["source"]["row"]) for event in old["events"]
     ]
     assert events[0].features[0].name == "heat"
