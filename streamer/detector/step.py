@@ -636,7 +636,10 @@ def _follow(
     own["range"] += RANGE_WEIGHT * (beyond - own["range"])
     hold = max(hold, _signal(own, RANGE, own["range"], _share(2 * beyond, own["range"]), note))
     own["run"] = _counted(own["run"], now, abs(now) > ASIDE)
-    hold = max(hold, _signal(own, RUN, own["run"], 1.0, note))
+    ratio = _signal(own, RUN, own["run"], 1.0, note)
+    if ratio > max(hold, 1):  # After such a run, the band is too narrow to hold the reading.
+        note[EXPECTED], note[SPREAD] = x - left, min(spreads[OUTER], abs(left) / DOUBTED)
+    hold = max(hold, ratio)
     apart = column["closeness"] < CLOSE and abs(left) > max(
         _AGREED * note[RADIUS] / scale, FAR_APART
     )
