@@ -33,6 +33,8 @@ _SHARED_CALM, _SHARED_GONE = HOUR / 4, 2 * HOUR
 any record does. The second spans the gap between an hourly key's records."""
 WORSE = 2.0
 """A departure this many times as large as another is no longer like it."""
+ACCEPTED = ("verdict", "schedule")
+"""A novelty withheld for these reasons is known to be normal, whatever limits it passes."""
 _ON_TIME = HOUR / 2
 """Seconds by which a job may be early or late, or run longer."""
 _ORDINARY_WITHIN = 10 * DAY
@@ -110,11 +112,6 @@ class Incident(msgspec.Struct, kw_only=True):
         if self.cause == "novelty":
             return "novelty"
         return "drift" if self.cause in ("drift", "odd one out") else "silence"
-
-    @property
-    def is_accepted(self) -> bool:
-        """Whether it is a job or like a normal one, so that the limits it passes do not matter."""
-        return self.withheld in ("verdict", "schedule")
 
     def tally(self, context: Tallies) -> None:
         """Count values. Of a field with very many, the rarer half makes way."""

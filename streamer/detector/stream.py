@@ -10,7 +10,7 @@ from streamer.compiled import Box, boxed
 from streamer.detector import step as s
 from streamer.detector.calendar import Calendar
 from streamer.detector.columns import Layout, layout_of
-from streamer.detector.incidents import Cases, Cause, Incident, record_score
+from streamer.detector.incidents import ACCEPTED, Cases, Cause, Incident, record_score
 from streamer.detector.learner import BLOCK, REVIEW_ROWS, Learner
 from streamer.detector.limits import Maxima
 from streamer.detector.peers import Peers
@@ -175,7 +175,7 @@ class Stream:
         before = heads.copy(), state.copy()
         [(score, strength, _)] = self.step(source, FIRST_ROW, places, s.PEEK).results.tolist()
         heads[:], state[:] = before
-        if (incident := self.incident("novelty")) and incident.is_accepted:
+        if (incident := self.incident("novelty")) and incident.withheld in ACCEPTED:
             return float(score)
         return record_score(score, strength, incident.peak if incident else 0)
 
@@ -260,7 +260,8 @@ class Stream:
         trial.heads["lag_weight"], trial.state["centre"] = learner.lag_weight, self._centres()
         length = max(min(REVIEW_ROWS, n // 5), -(-n // 24))
         maxima = memory.maxima = Maxima.begin(len(names), self.seen - n, length)
-        source, results = boxed(batch_arrays(rows.values, None, rows.times, zone)), np.empty((n, 3))
+        source = boxed(batch_arrays(rows.values, None, rows.times, zone))
+        results = np.empty((n, s.RESULTS))
         own = trial.boxed(np.arange(len(names)), self.layout)
         for start in range(0, n, length):
             part = slice(start, start + length)

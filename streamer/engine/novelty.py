@@ -11,6 +11,7 @@ import numpy as np
 from streamer.detector import explain
 from streamer.detector import step as s
 from streamer.detector.incidents import (
+    ACCEPTED,
     WORSE,
     Case,
     Incident,
@@ -146,7 +147,9 @@ def _extend(ledger: Ledger, scored: Scored, incident: Incident, index: int) -> N
             place.work.peaks.append((peak if was == "min_score" else 0.0, incident.peak))
         if due := incident.withheld is None:
             incident.recurrence = stream.memory.cases.recurrence(case)
-    scored.work.arrays.scores[place.row] = shown = of_bag if incident.is_accepted else score
+    scored.work.arrays.scores[place.row] = shown = (
+        of_bag if incident.withheld in ACCEPTED else score
+    )
     if incident.last == stream.seen - 1:
         stream.live.heads["score"] = shown
     if incident.records > 1 and (score > peak or (due and not told)):

@@ -6,7 +6,7 @@ from streamer.compiled import boxed
 from streamer.detector import calendar
 from streamer.detector import step as s
 from streamer.detector.columns import Layout, layout_of
-from streamer.detector.incidents import Case, identifier
+from streamer.detector.incidents import ACCEPTED, Case, identifier
 from streamer.detector.learner import BLOCK, REVIEW_ROWS, Learner
 from streamer.detector.limits import SILENT_RECORDS
 from streamer.detector.refit import Refit, Request, filled, has_history
@@ -228,7 +228,7 @@ class Reviews:
         """Whether a novelty is a job or was marked normal, so that its rows may be learned."""
         case = stream.memory.cases.by_id[name]
         reason = next((one.withheld for one in stream.novelties() if one.id == name), case.withheld)
-        return case.verdict == "normal" or reason in ("schedule", "verdict")
+        return case.verdict == "normal" or reason in ACCEPTED
 
     def _warm_up(self, stream: Stream, rows: Rows) -> Request | None:
         learner, layout, warmup = (
