@@ -65,7 +65,7 @@ def test_a_long_replay_is_thinned_without_losing_its_peaks(tmp_path, report, mon
     monkeypatch.setattr(incidents, "KEPT", 2)
     monkeypatch.setattr("streamer.decode.files.read._CHUNK_ROWS", 130)
     rows = sensor_rows(faults=(), step=60)
-    for start, size in ((600, 20), (750, 2000), (900, 40), (1050, 200)):
+    for start, size in ((600, 20), (750, 2000), (900, 40), (1100, 200)):
         for row in rows[start : start + 5]:
             row["heat"] += size
     scores = tmp_path / "scores.csv"
