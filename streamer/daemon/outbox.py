@@ -6,11 +6,10 @@ from dataclasses import replace
 import msgspec
 
 from streamer.decode import Rejected
-from streamer.decode.results import Reason
 from streamer.engine import Output
 from streamer.events import Anomaly, Event
 from streamer.export.scores import score_records
-from streamer.kafka.client import MAX_RECORD_BYTES, Outgoing, Place, Unreadable
+from streamer.kafka.client import MAX_RECORD_BYTES, Cut, Outgoing, Place, Unreadable
 from streamer.kafka.truncation import truncated
 from streamer.records import Batch, ForwardedKey
 from streamer.settings.kafka import KafkaSettings
@@ -63,8 +62,7 @@ def with_true_reason(rejected: Rejected) -> Rejected:
     """The decoder sees only the empty stand-in for a message that the client could not read."""
     if not isinstance(value := rejected.value, Unreadable):
         return rejected
-    reason: Reason = "too_large" if value.too_large else "malformed"
-    return replace(rejected, reason=reason, detail=value.detail, value=b"")
+    return replace(rejected, reason="malformed", detail=value.detail, value=b"")
 
 
 def dead_letter(rejected: Rejected, settings: KafkaSettings, place: Place) -> Outgoing:
@@ -83,7 +81,7 @@ def dead_letter(rejected: Rejected, settings: KafkaSettings, place: Place) -> Ou
         "item": rejected.item,
     }
     key, value = bytes(rejected.key or b""), rejected.value
-    size = len(key) + len(value or b"")
+    size = len(key) + len(value or b"") + (value.missing if isinstance(value, Cut) else 0)
     if size > MAX_RECORD_BYTES - _HEADER_ROOM:
         headers["original_bytes"] = size
         key = key[:_MAX_KEY_BYTES]

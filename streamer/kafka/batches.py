@@ -19,13 +19,13 @@ import zstandard
 from kafka.codec import snappy_decode
 from kafka.record import MemoryRecords
 
-from streamer.kafka.client import MESSAGE_OVERHEAD, Unreadable
+from streamer.kafka.client import MESSAGE_OVERHEAD, Cut, Unreadable
 from streamer.records import Messages
 
 CHUNK_BYTES = 64 << 10
 """A chunk ends with the message that brings it to this size."""
 LARGEST_MESSAGE = 16 << 20
-"""Bytes, headers included, past which a message is stepped over: four times what is decoded."""
+"""Bytes, headers included, past which a message is cut: four times what is decoded."""
 _WINDOW_BYTES = 256 << 10
 """Decompressed at a time."""
 _RECORD_PREFIX_BYTES = 32
@@ -160,14 +160,15 @@ def _records(batch: bytes) -> Iterator[_Message]:
         delay, at = _varint(window, at + 1)
         step, at = _varint(window, at)
         offset, time = first + step, last_time if flags & _APPEND_TIME else first_time + delay
-        if length > LARGEST_MESSAGE:
-            while read and end > len(window) > 0:
+        if read and end > len(window):
+            wanted = min(end, at + LARGEST_MESSAGE) - len(window) + _WINDOW_BYTES
+            window, at, end = window[at:] + read(wanted), 0, end - at
+        if read and length > LARGEST_MESSAGE and end > len(window):
+            yield *_start_of(window, at), offset, time
+            while end > len(window) > 0:
                 end, window = end - len(window), read(_WINDOW_BYTES)
-            yield Unreadable(f"it has {length:,} bytes", too_large=True), None, offset, time
             at = end
             continue
-        if read and end > len(window):
-            window, at, end = window[at:] + read(end - len(window) + _WINDOW_BYTES), 0, end - at
         size, at = _varint(window, at)
         key = window[at : (at := at + size)] if size >= 0 else None
         size, at = _varint(window, at)
@@ -176,6 +177,20 @@ def _records(batch: bytes) -> Iterator[_Message]:
             raise ValueError("a record's length is wrong")
         yield value, key, offset, time
         at = end
+
+
+def _start_of(window: bytes, at: int) -> tuple[bytes | None, bytes | None]:
+    """The value and key of a record that goes on past the `window`."""
+    size, at = _varint(window, at)
+    if at + size + _RECORD_PREFIX_BYTES > len(window):
+        return Unreadable(f"its key has {size:,} bytes"), None
+    key = window[at : (at := at + size)] if size >= 0 else None
+    size, at = _varint(window, at)
+    if at + size <= len(window):  # The rest is headers.
+        return window[at : at + size] if size >= 0 else None, key
+    value = Cut(memoryview(window)[at:])
+    value.missing = size - len(value)
+    return value, key
 
 
 def _varint(data: bytes, at: int) -> tuple[int, int]:

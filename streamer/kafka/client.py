@@ -57,12 +57,18 @@ class Unreadable(bytes):
     """Stands, empty, for the value of a message that could not be taken out of its batch."""
 
     detail: str
-    too_large: bool
 
-    def __new__(cls, detail: str, too_large: bool = False) -> "Unreadable":
+    def __new__(cls, detail: str) -> "Unreadable":
         value = super().__new__(cls)
-        value.detail, value.too_large = detail, too_large
+        value.detail = detail
         return value
+
+
+class Cut(bytes):
+    """The start of a value that is too large to hold."""
+
+    missing: int
+    """Bytes that follow it."""
 
 
 class Outgoing(NamedTuple):

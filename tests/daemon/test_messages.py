@@ -31,14 +31,17 @@ def test_a_header_key_that_is_not_utf_8_is_stepped_over(broker, start, client):
 def test_a_message_that_decompresses_past_the_limit_is_set_aside(broker, start, client):
     topic = broker.topic()
     options = {"compression_type": "zstd", "max_request_size": 1 << 26}
-    broker.send(topic, [b" " * 20_000_000], **options)
+    broker.send(topic, [b"start" + b" " * 20_000_000], keys=["key"], **options)
     send(broker, topic, 0, 200)
 
     daemon = start(topic, client)
 
     broker.wait_until_consumed(daemon.group, topic)
-    headers = dict(broker.read(daemon.dead_letter_topic)[0].headers)
+    letter = broker.read(daemon.dead_letter_topic)[0]
+    headers = dict(letter.headers)
     assert (headers["streamer.reason"], headers["streamer.offset"]) == (b"too_large", b"0")
+    assert (letter.key, letter.value[:5], len(letter.value)) == (b"key", b"start", 995_901)
+    assert headers["streamer.original_bytes"] == b"20000008"
     assert daemon.metric("streamer_records_total") == 201
 
 

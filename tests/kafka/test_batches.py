@@ -2,6 +2,7 @@
 
 import tracemalloc
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from kafka.record.default_records import DefaultRecordBatchBuilder
@@ -46,6 +47,22 @@ def test_a_damaged_batch_is_set_aside_by_offset(place, flip):
 def test_only_the_aborted_producer_is_hidden():
     data = b"".join(batch([(None, b"%d" % n)], n, producer=7 + n % 2) for n in range(4))
     assert [message[0] for message in read(data, aborted=[(2, 7)])] == [b"0", b"1", b"3"]
+
+
+@pytest.mark.parametrize("large", ["value", "key", "header"])
+def test_a_message_past_the_limit_gives_its_start_and_the_next_is_whole(large):
+    parts = {"key": b"k", "value": b"v", "header": b"h"}
+    parts[large] *= 2 * batches.LARGEST_MESSAGE
+    builder = DefaultRecordBatchBuilder(2, ZSTD, False, -1, 0, 0, 1 << 40)
+    builder.append(0, 0, parts["key"], parts["value"], [("header", parts["header"])])
+    builder.append(1, 0, None, b"next", [])
+    (value, key, *_), following = read(bytes(builder.build()))
+    assert following[:3] == (b"next", None, 1)
+    if large == "key":
+        assert isinstance(value, Unreadable)
+    else:
+        assert (key, value + b"v" * getattr(value, "missing", 0)) == (b"k", parts["value"])
+        assert len(value) < 1.1 * batches.LARGEST_MESSAGE
 
 
 def test_a_batch_is_never_decompressed_whole():
