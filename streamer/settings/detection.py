@@ -40,7 +40,7 @@ class DetectorSettings(Section):
     warmup: int = Field(512, ge=16)
     """The first records of a stream, which only train."""
     n_components: int | None = Field(None, ge=1)
-    """Directions that the projection keeps; all by default, since a fault in another is unseen."""
+    """Directions that the projection keeps; all by default, as the score misses the others."""
     history: Path | None = None
     """A file of clean records that counts towards the warm-up."""
     models: Path | None = None
@@ -50,7 +50,7 @@ class DetectorSettings(Section):
     peers: Literal["never", "warmup", "always"] = "never"
     """When a key is scored by a model of all its partition's keys: in its warm-up, or always."""
     siblings: bool = True
-    """Whether a key is judged beside the others of its fleet, and the fleet as a stream."""
+    """Whether a key is compared with its fleet, and the fleet's median is watched."""
 
 
 class WindowSettings(Section):
@@ -59,16 +59,16 @@ class WindowSettings(Section):
     span: Duration = 86400.0
     """The least event time that the window covers."""
     adapt_after: Annotated[int, Field(ge=64)] | Literal["auto", "never"] = "auto"
-    """Records after which a lasting departure becomes the new normal."""
+    """Records, at least 64, after which a lasting departure becomes the new normal."""
 
 
 class IncidentSettings(Section):
     """How anomalous records become incidents."""
 
     min_score: float = Field(1.0, ge=1)
-    """An incident is told of once one of its records scores above this."""
+    """A novelty is published once one of its records scores above this."""
     drift: bool = True
-    """Whether a slow move away from what a stream once was opens an incident."""
+    """Whether slow drift opens an incident."""
     silence: bool = True
     """Whether a key or sensor that stops opens an incident."""
 
@@ -79,7 +79,7 @@ class KeySettings(Section):
     limit: int = Field(10_000, ge=1)
     """Keys with a model of their own, per partition. The rest share one."""
     idle_after: Duration = 3600.0
-    """Silence after which a key's incident resolves as `idle`."""
+    """Silence after which a key's novelty resolves as `idle`."""
     forget_after: Duration | None = None
     """Silence after which a key's state is deleted. By default, only when its place is needed."""
 
@@ -116,7 +116,7 @@ class MuteSettings(Section):
     start: Annotated[str, BeforeValidator(_to_clock), Field(pattern=_CLOCK)] = "00:00"
     """The time of day, such as `02:30`."""
     duration: Duration = Field(3600.0, le=7 * 86400)
-    """How long it lasts. With `dates`, 24 hours by default."""
+    """How long it lasts, up to 7d. With `dates`, 24 hours by default."""
 
     @model_validator(mode="before")
     @classmethod

@@ -41,7 +41,7 @@ class FeatureSettings(Section):
     log: bool = False
     """Compare on a logarithmic scale, for values that span orders of magnitude."""
     fill: float | None = Field(None, allow_inf_nan=False)
-    """Stands in for a missing value. By default the stream's last value does."""
+    """Stands in for a missing value. By default it is a gap."""
     min_deviation: float = Field(0.0, ge=0, allow_inf_nan=False)
     """The least departure worth an alert, in the feature's own units."""
     direction: Literal["up", "down", "both"] = "both"
