@@ -360,7 +360,7 @@ tests:
               runbook: Give the messages that field as their Kafka key. See docs/runbook.md#streamerkeyssplit
       - {eval_time: 31m, alertname: StreamerKeysSplit}
 
-  - name: a key is on the partitions of two replicas, as unkeyed and shared streams may be
+  - name: a key is on the partitions of two replicas, as unkeyed, shared and fleet streams may be
     interval: 1m
     input_series:
       - series: streamer_stream_score{job="s",instance="a",partition="0",key="pump"}
@@ -370,6 +370,10 @@ tests:
       - series: streamer_stream_score{job="s",instance="a",partition="0",key="(shared)"}
         values: 0.5x50
       - series: streamer_stream_score{job="s",instance="b",partition="1",key="(shared)"}
+        values: 0.5x50
+      - series: streamer_stream_score{job="s",instance="a",partition="0",key="@fleet"}
+        values: 0.5x50
+      - series: streamer_stream_score{job="s",instance="b",partition="1",key="@fleet"}
         values: 0.5x50
       - series: streamer_stream_score{job="s",instance="a",partition="0"}
         values: 0.5x50

@@ -155,7 +155,7 @@ groups:
           sum by (namespace, job) (streamer_split_keys) > 0
           or count by (namespace, job) (
             count by (namespace, job, key) (
-              group by (namespace, job, key, partition) (streamer_stream_score{key!="", key!="(shared)"})
+              group by (namespace, job, key, partition) (streamer_stream_score{key!="", key!="(shared)", key!~"@fleet.*"})
             ) > 1
           )
         for: 15m

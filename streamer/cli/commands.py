@@ -96,9 +96,9 @@ def inspect(
 def feedback(incident: str, verdict: "Verdict", wait: float, settings: "Settings") -> None:
     """Tell the daemon that INCIDENT, the `incident` field of an event, was real or normal.
 
-    After its stream's next refit, records like those of a real incident score higher, and
-    records like those of a normal one stay quiet. If a real one had been adopted as the new
-    normal, that is taken back. A later verdict replaces an earlier one.
+    `normal` resolves the incident, and later ones like it stay quiet. After `real`, records like
+    its own score higher, and if it had been adopted as the new normal, that is taken back. A later
+    verdict replaces an earlier one.
     """
     from streamer.tools import commands
 

@@ -160,7 +160,7 @@ def _incidents(incidents: Sequence[Any]) -> str:
             "still open" if incident["open"] else _moment(incident["resolved"]),
             _score(incident["score"]),
             incident["verdict"] or "-",
-            f"not told: {wording.WITHHELD[incident['withheld']]}"
+            f"withheld: {wording.WITHHELD[incident['withheld']]}"
             if incident["withheld"]
             else "adopted as normal" * incident["adopted"],
         ]
