@@ -28,6 +28,14 @@ def compiled(function: _Function) -> _Function:
         return cast(_Function, numba.njit(**options)(function))
 
 
+def specialised(function: _Function, *examples: Any) -> _Function:
+    """A `compiled` function for arguments of exactly these types, which it then never checks.
+
+    Finding the types at each call takes longer than a record's step.
+    """
+    return cast(_Function, cast(Any, function).compile(tuple(map(numba.typeof, examples))))
+
+
 def subroutine(function: _Function, **options: Any) -> _Function:
     """For compiled functions to call. It may not allocate, and so counts no references."""
     options |= {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}

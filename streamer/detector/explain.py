@@ -54,7 +54,7 @@ def contributions(
 def departures(layout: Layout, note: Floats) -> list[tuple[float, str, float]]:
     """The strength, name and size of each way in which a record departs, the strongest first."""
     found = []
-    for j in np.flatnonzero(note[s.STRENGTH] > s.KEEP_OPEN_RATIO / 2).tolist():
+    for j in np.flatnonzero(note[s.STRENGTH] > s.NAMED_RATIO).tolist():
         value, expected, strength, signal = note[
             [s.VALUE, s.EXPECTED, s.STRENGTH, s.SIGNAL], j
         ].tolist()

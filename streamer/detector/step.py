@@ -60,6 +60,8 @@ BASELINE_WEIGHT = 0.004
 """The same in the baselines, of about 500 records. The usual roughness has a quarter of it."""
 KEEP_OPEN_RATIO = 0.9
 """The share of its limit above which a signal keeps an incident open."""
+NAMED_RATIO = KEEP_OPEN_RATIO / 2
+"""The share above which a signal is named, and counts as a way in which a record departs."""
 FAR_ABOVE = 5.0
 """A record that scores more and opens no incident is counted, with the reason."""
 DOUBTED, MOST_DOUBTED = 4.0, 3
@@ -685,10 +687,9 @@ def _signal(own: Any, signal: int, value: float, share: float, note: Floats) -> 
     highest[0, signal] = _higher(highest[0, signal], value)
     highest[1, signal] = _higher(highest[1, signal], -value)
     ratio = share * abs(value) / own["limits"][int(value < 0), signal]
-    # The processor cannot guess these choices, so each is written as one that needs no branch.
-    ratio, strength, named = ratio if ratio > 0 else 0.0, note[STRENGTH], note[SIGNAL]
-    signed = math.copysign(signal, value)
-    note[SIGNAL] = signed if ratio > strength else named
+    ratio, strength = ratio if ratio > 0 else 0.0, note[STRENGTH]
+    if ratio > max(strength, NAMED_RATIO):  # So seldom true that the processor guesses it.
+        note[SIGNAL] = math.copysign(signal, value)
     note[STRENGTH] = ratio if ratio > strength else strength
     return float(ratio)
 

@@ -1,12 +1,13 @@
 """All that belongs to one key, and how its records, models and features pass through that."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
-from streamer.compiled import Box, boxed
+from streamer.compiled import Box, boxed, specialised
 from streamer.detector import step as s
 from streamer.detector.calendar import Calendar
 from streamer.detector.columns import Layout, layout_of
@@ -42,7 +43,7 @@ def batch_arrays(
     return s.BatchArrays(values, siblings, times, local_seconds(times, zone), scores, strengths)
 
 
-class Stepped(NamedTuple):
+class Stepped(msgspec.Struct, gc=False):
     """Consecutive records of a stream, after their step."""
 
     rows: Ints
@@ -55,6 +56,16 @@ class Stepped(NamedTuple):
     notable: bool
     """Whether one of them could open an incident or keep one open."""
     gaps: int
+
+
+class _Bound(NamedTuple):
+    """The arrays of a stream's last step, and the step that is compiled for them."""
+
+    places: Ints
+    state: Records
+    scorer: Box[s.Scorer] | None
+    live: Box[s.StreamArrays]
+    step: Callable[..., tuple[int, bool]]
 
 
 class Live(msgspec.Struct):
@@ -138,8 +149,7 @@ class Stream:
         self.columns: tuple[Column, ...] = self.layout.columns
         """Those of `layout`, with the key's overrides."""
         self.scorer: Box[s.Scorer] | None = None
-        self._bound: tuple[Ints, Records, Box[s.StreamArrays]] | None = None
-        """The places and the state that the last step had, and their box."""
+        self._bound: _Bound | None = None
         self.awaited: Refit | None = None
         self.inbox: list[Refitted | None] = []
         """The result of `memory.request`, until it is due. None is a failure."""
@@ -159,11 +169,14 @@ class Stream:
         self, source: Box[s.BatchArrays], rows: Ints, places: Ints, task: int = s.LEARN
     ) -> Stepped:
         """Score `rows`, up to the next review. `places` are those of the columns' features."""
-        first, count, bound = self.seen, len(rows), self._bound
-        if not (bound and bound[0] is places and bound[1] is self.live.state):
-            bound = self._bound = places, self.live.state, self.live.boxed(places, self.layout)
+        first, count, rows = self.seen, len(rows), np.ascontiguousarray(rows, np.intp)
         notes, results = np.empty((count, s.NOTES, len(places))), np.empty((count, s.RESULTS))
-        gaps, notable = s.step(source, bound[2], self.scorer, rows, notes, results, task)
+        own, state, scorer = self._bound, self.live.state, self.scorer
+        if not (own and own.places is places and own.state is state and own.scorer is scorer):
+            live = self.live.boxed(places, self.layout)
+            step = specialised(s.step, source, live, scorer, FIRST_ROW, notes, results, task)
+            own = self._bound = _Bound(places, state, scorer, live, step)
+        gaps, notable = own.step(source, own.live, scorer, rows, notes, results, task)
         if task == s.LEARN:
             self.seen, self.changed = first + count, True
         return Stepped(rows, first, notes, results, notable, gaps)

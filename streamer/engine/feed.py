@@ -140,7 +140,8 @@ class Feeder:
 
     def _among_peers(self, scored: novelty.Scored) -> None:
         """Other keys' records only teach the shared stream. A key in warm-up gets some leeway."""
-        stream, work, (rows, _, notes, results, *_) = scored.stream, scored.work, scored.stepped
+        stream, work, stepped = scored.stream, scored.work, scored.stepped
+        rows, notes, results = stepped.rows, stepped.notes, stepped.results
         memory, keys = stream.memory, [work.key(row) for row in rows.tolist()]
         if self._ledger.policy.settings.detector.peers == "always":
             if memory.peers is None or memory.peers.names != stream.layout.names:

@@ -4,8 +4,8 @@ This runs only for records that have come near a limit, or whose stream has an o
 """
 
 from bisect import bisect_right
-from dataclasses import dataclass
 
+import msgspec
 import numpy as np
 
 from streamer.detector import explain
@@ -35,8 +35,7 @@ _MOST_OPEN = 256
 """Incidents of the shared stream that are open at once. Further keys join the newest."""
 
 
-@dataclass(slots=True)
-class Scored:
+class Scored(msgspec.Struct, gc=False):
     """One stream's consecutive records."""
 
     stream: Stream

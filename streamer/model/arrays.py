@@ -15,6 +15,8 @@ Records = NDArray[Any]
 
 MINUTE, HOUR, DAY, WEEK = 60.0, 3600.0, 86400.0, 604800.0
 """In seconds."""
+_FEW_ROWS = 8
+"""So few are sorted faster by exchanging whole rows, as NumPy pays for each column."""
 
 
 class Column(NamedTuple):
@@ -128,28 +130,39 @@ def zeroed(values: Floats) -> Floats:
     return np.where(np.isnan(values), 0, values)
 
 
+def ordered_rows(values: Floats) -> Floats:
+    """Sorted along the first axis, with NaN last."""
+    if len(values) > _FEW_ROWS or values.size < _FEW_ROWS**3:
+        return np.sort(values, axis=0)
+    rows = list(values)
+    for end in range(1, len(rows)):
+        for k in range(end, 0, -1):
+            rows[k - 1], rows[k] = np.fmin(rows[k - 1], rows[k]), np.maximum(rows[k - 1], rows[k])
+    return np.array(rows)
+
+
 def quantile(values: Floats, level: float, empty: Floats | float = np.nan) -> Floats:
     """Along the first axis, leaving out NaN, and interpolated as NumPy's is but at less cost."""
-    ordered = np.sort(values, axis=0)
+    ordered = ordered_rows(values)
     if not np.count_nonzero(np.isnan(ordered[-1])):
         first, share = divmod(level * (len(values) - 1), 1)
         below, above = ordered[int(first)], ordered[int(first) + (share > 0)]
         return np.asarray(below + share * (above - below))
     place = level * np.maximum(len(values) - 1 - np.isnan(values).sum(axis=0), 0)
-    below, above = (_pick(ordered, np.asarray(f(place), np.intp)) for f in (np.floor, np.ceil))
+    below, above = (pick(ordered, np.asarray(f(place), np.intp)) for f in (np.floor, np.ceil))
     return np.where(np.isnan(below), empty, below + (place % 1) * (above - below))
 
 
 def medians(values: Floats, empty: Floats | float = np.nan) -> Floats:
     """Along the first axis, leaving out NaN. Of an even count, the upper of the middle two."""
-    ordered = np.sort(values, axis=0)
+    ordered = ordered_rows(values)
     if not np.count_nonzero(np.isnan(ordered[-1])):
         return np.array(ordered[len(values) // 2])
-    found = _pick(ordered, (len(values) - np.isnan(values).sum(axis=0)) // 2)
+    found = pick(ordered, (len(values) - np.isnan(values).sum(axis=0)) // 2)
     return np.where(np.isnan(found), empty, found)
 
 
-def _pick(values: Floats, index: Ints) -> Floats:
+def pick(values: Floats, index: Ints) -> Floats:
     """`np.take_along_axis` for one entry of the first axis, at a third of its cost."""
     places = index * index.size + np.arange(index.size).reshape(index.shape)
     return np.asarray(values.take(places))

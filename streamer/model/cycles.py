@@ -7,7 +7,19 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from streamer.model.arrays import DAY, HOUR, WEEK, Floats, Ints, medians, quantile, select, zeroed
+from streamer.model.arrays import (
+    DAY,
+    HOUR,
+    WEEK,
+    Floats,
+    Ints,
+    medians,
+    ordered_rows,
+    pick,
+    quantile,
+    select,
+    zeroed,
+)
 
 SLOT = HOUR / 2
 """The calendar's resolution. Finer slots would hold too few records, at five minutes a record."""
@@ -164,12 +176,10 @@ def _week(first_day: int, means: Floats) -> Cycle:
 
 def _median_of_others(values: Floats) -> tuple[Floats, Floats]:
     """For each of `values` the median of the rest, and the median of all if there are two."""
-    ordered, count = np.sort(values, axis=0), (~np.isnan(values)).sum(axis=0)
+    ordered, count = ordered_rows(values), (~np.isnan(values)).sum(axis=0)
 
     def at(index: Ints) -> Floats:
-        return np.asarray(
-            np.take_along_axis(ordered, index.clip(0, len(values) - 1)[None], axis=0)[0]
-        )
+        return pick(ordered, np.minimum(np.maximum(index, 0), len(values) - 1))
 
     whole = np.where(count > 1, (at((count - 1) // 2) + at(count // 2)) / 2, np.nan)
     middles = [
@@ -186,9 +196,10 @@ def _kept_twice(means: Floats, usual: Floats) -> Floats:
     same = target[None] % 7 + 7 * np.arange(weeks)[:, None]
     padded = np.concatenate([means, np.full((1, *means.shape[1:]), np.nan)])
     votes = padded[np.where((same == target) | (same >= days), days, same)] - usual
-    lower, upper = -medians(-votes), medians(votes)
+    ordered, count = ordered_rows(votes), (~np.isnan(votes)).sum(axis=0)
+    lower, upper = pick(ordered, np.maximum(count - 1, 0) // 2), pick(ordered, count // 2)
     shared = np.minimum(np.maximum(0, lower), upper)  # Of the middle two, the one nearer to 0.
-    return np.where((~np.isnan(votes)).sum(axis=0) > 1, shared, 0)
+    return np.where(count > 1, shared, 0)
 
 
 def _other_cycle(first_day: int, series: Floats, week: Cycle) -> Cycle | None:
