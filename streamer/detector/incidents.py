@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from collections import Counter
 from datetime import UTC, datetime, timedelta
 from typing import Literal
 
@@ -41,6 +42,8 @@ _ORDINARY_WITHIN = 10 * DAY
 """Two like bursts in this time are ordinary for a key: as for limits, a fifth of the days."""
 _JUDGED = 8
 """Incidents that are kept for each verdict; the oldest makes way."""
+_FREQUENT = 16
+"""Like incidents of a key, beyond which older ones tell nothing more."""
 _CASE_ROWS = 32
 """Kept of each incident, for a verdict to act on."""
 _MOST_KEYS = 100
@@ -232,14 +235,22 @@ class Cases(msgspec.Struct):
     """Oldest first."""
 
     def prune(self, limit: int) -> None:
-        """Keep the open ones, the last `limit` with no verdict, and the last few with each."""
+        """Keep the open ones, `limit` with no verdict, and the last few with each.
+
+        The oldest of a frequent kind goes first, or a daily job would push out a monthly one.
+        """
         if len(self.by_id) <= _JUDGED:
             return
         for verdict, most in ((None, limit), ("real", _JUDGED), ("normal", _JUDGED)):
-            names = [name for name, case in self.by_id.items() if case.verdict == verdict]
-            for name in names[:-most]:
-                if self.by_id[name].resolved is not None:
-                    del self.by_id[name]
+            cases = [pair for pair in self.by_id.items() if pair[1].verdict == verdict]
+            if len(cases) > most:
+                later, rare = Counter[tuple[str, ...]](), {}
+                for name, case in reversed(cases):
+                    later[kind := (case.key, *case.leads[:1])] += 1
+                    rare[name] = later[kind] <= _FREQUENT
+                for name, case in sorted(cases, key=lambda pair: rare[pair[0]])[:-most]:
+                    if case.resolved is not None:
+                        del self.by_id[name]
 
     def settle(self) -> None:
         """Let refits have the rows that judged incidents have so far."""

@@ -114,8 +114,10 @@ def _measure(
     sizes[INNER], shifts[INNER] = sizes[INNER] * kept, shifts[INNER] * kept
     # Where most features have moved, relations may bend, or it is only another load or season.
     moved = -float(medians(-np.abs(shifts[OUTER, judged]))) if judged.sum() > 2 else 0
-    floor = np.array([[_LEAST_SHIFT if adopted else np.inf], [max(_LEAST_SHIFT, moved)]])
-    scores = np.minimum(sizes / least, np.abs(shifts) / floor) * judged
+    scores = np.minimum(sizes / least, np.abs(shifts) / _LEAST_SHIFT) * judged
+    scores[OUTER] *= adopted
+    if (less := np.abs(shifts[INNER]) < moved).any():
+        scores[INNER, less] = np.minimum(scores[INNER], np.abs(shifts[INNER]) / moved)[less]
     inner = scores[INNER] >= np.minimum(scores[OUTER], 1)
     shift = np.where(inner, shifts[INNER], shifts[OUTER]) * columns["scale"]
     observed = np.nan_to_num(medians(rows.values[which]))

@@ -32,6 +32,12 @@ def test_wear_is_one_drift_that_is_updated_as_it_grows(duty):
     assert later[-1].score > 1.5 * first.score
 
 
+def test_a_drift_of_all_features_stays_open_while_it_grows():
+    values = noise(len(TIMES), 4) + 0.75 * (DAYS - 12).clip(0)[:, None]
+    first, *later = [event for event in run(values, times=TIMES).events if event.kind == "drift"]
+    assert {(one.incident, one.type) for one in later} == {(first.incident, "updated")}
+
+
 @pytest.mark.parametrize("duty", LOADS)
 def test_a_healthy_machine_does_not_drift(duty):
     assert not run(worn(LOADS[duty], by=0), times=TIMES).opened("drift")
