@@ -495,7 +495,7 @@ def _expect_inner(
         others = (moving - _move(columns[j], x[j], context[2 * d + j])) / max(d - 1, 1)
         variance = spreads[OUTER, j] ** 2 + doubts[j] + (looseness[OUTER] * others) ** 2
         spreads[OUTER, j] = math.sqrt(variance) * unsure
-        doubts[j] = added[j] + (looseness[INNER] * others) ** 2
+        doubts[j] = columns[j]["passing"] * added[j] + (looseness[INNER] * others) ** 2
 
     for turn in range(MOST_DOUBTED + 1):
         if count:

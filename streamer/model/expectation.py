@@ -60,6 +60,8 @@ _HELPS = 0.97
 """The same for the other features, beside the outer regression."""
 _LOOSENESS = 0.15
 """A relation is taken to be off by this much for each scale that the others move, at first."""
+_DOUBTFUL_ROWS, _LEAST_PASSING = 4, 0.1
+"""The outer doubt is passed on whole until so many rows show less, and always this share of it."""
 _ROWS_A_REGRESSOR = 8
 """With fewer, the lags are left out."""
 _QUARTILE = 1.15
@@ -71,6 +73,7 @@ COLUMN = np.dtype(
         *((name, "f8") for name in ("low", "high")),  # The range seen.
         ("stillness", "f8"),  # How far a value usually lies from its lag.
         ("looseness", "f8", (2,)),  # The spread that each regression gains as the others move.
+        ("passing", "f8"),  # The share of the outer expectations' added variance that it gets.
         *((name, "f8", (2, BINS)) for name in ("levels", "biases", "spreads")),
         ("reach", "f8", (2, 2)),  # The lowest and highest level that each regression has given.
         ("min_deviation", "f8"),
@@ -163,7 +166,9 @@ def fit_expectation(
     outer = _fit_outer(design, x.T, ~absent.T, start)
     expected, spreads = np.empty((2, 2, *x.T.shape)).mT
     level = (design @ outer[..., None])[..., 0].T
-    floor = np.where(columns["high"] > columns["low"], _LEAST_SPREAD, 1)
+    # A constant column has a scale that is assumed, even with a lone outlier on either side.
+    varies = ((own > 0).sum(axis=0) > 1) | ((own < 0).sum(axis=0) > 1)
+    floor = np.where(varies, _LEAST_SPREAD, 1)
     _fit_levels(columns, OUTER, rows_at(level, normal), own, floor, recipe)
     expected[OUTER], spreads[OUTER] = _by_level(columns, OUTER, level)
     outer_rows = np.abs(expected[OUTER]) >= quantile(np.abs(expected[OUTER]), 0.6)
@@ -189,7 +194,8 @@ def fit_expectation(
     inner, level = _fit_inner(context.T[regressors].T, regressors, columns, warm, recipe)
     # Where the other features do not help on unseen rows, the inner expectation is the outer one.
     errors = [np.minimum(np.abs(x - one), 3).mean(axis=0) for one in (expected[OUTER], level)]
-    for j in np.flatnonzero(~judged | (errors[1] > _HELPS * errors[0])).tolist():
+    alone = ~judged | (errors[1] > _HELPS * errors[0])
+    for j in np.flatnonzero(alone).tolist():
         inner[:, j] = regressors == d + j
         inner[-1, j], level[:, j] = (
             0 if informed[j] else expected[OUTER, 0, j],
@@ -197,7 +203,11 @@ def fit_expectation(
         )
     _fit_levels(columns, INNER, rows_at(level, normal), own, floor, recipe)
     expected[INNER], spreads[INNER] = _by_level(columns, INNER, level)
-    spreads[INNER] = np.sqrt(np.square(spreads[INNER]) + _passed_on(doubt, regressors, inner))
+    passed = _passed_on(doubt, regressors, inner)
+    columns["passing"] = np.where(
+        alone, 1, _share_seen(x - expected[INNER], spreads[INNER], passed)
+    )
+    spreads[INNER] = np.sqrt(np.square(spreads[INNER]) + columns["passing"] * passed)
 
     columns["stillness"] = 2 * quantile(np.abs(x - lags), 0.5) if not np.isnan(since) else np.inf
     movement = _movement(columns, x, lags)
@@ -231,7 +241,7 @@ def predict(model: Expectation, rows: Rows, local: Floats, cycle: Cycle | None) 
     context = _inner_context(x, expected[OUTER], lags, mode, len(model.modes))
     level = (model.inner.T @ context.T[model.regressors]).T
     expected[INNER], spreads[INNER] = _by_level(columns, INNER, level)
-    added = np.array([doubt, _passed_on(doubt, model.regressors, model.inner)])
+    added = np.array([doubt, columns["passing"] * _passed_on(doubt, model.regressors, model.inner)])
     added += np.square(columns["looseness"].T[:, None] * _movement(columns, x, lags))
     beyond = np.maximum(np.maximum(x - columns["high"], columns["low"] - x), 0)[:, columns["input"]]
     unsure = 1 + np.square(beyond).sum(axis=1, keepdims=True)
@@ -346,6 +356,15 @@ def _passed_on(doubt: Floats, regressors: Ints, inner: Floats) -> Floats:
     d = doubt.shape[1]
     own = (regressors >= d) & (regressors < 2 * d)
     return np.asarray(np.square(inner[own]).T @ doubt.T[regressors[own] - d]).T
+
+
+def _share_seen(residuals: Floats, spreads: Floats, variance: Floats) -> Floats:
+    """(d,) how much of that `variance` the residuals show, since the outer errors mostly cancel."""
+    own = np.square(spreads)
+    weights = variance / np.square(own + variance)
+    excess = np.minimum(np.square(residuals), 16 * (own + variance)) - own
+    seen, most = ((weights * one).sum(axis=0) + _DOUBTFUL_ROWS for one in (excess, variance))
+    return np.asarray((seen / most).clip(_LEAST_PASSING, 1))
 
 
 def _fit_outer(design: Floats, x: Floats, known: Mask, start: Floats | None) -> Floats:
