@@ -34,8 +34,8 @@ _ELEVATED_SHARE, _MOST_SURPLUS = 0.1, 16.0
 """A refit comes early once the elevated rows over this share add up to so many. 5% are usual."""
 _STALE_SEGMENTS, _STALE_AGE = 4, 3.5 * DAY
 """A model that still fits is kept for this many segments, or for this long."""
-_DRIFT_AGE = 1.5 * DAY
-"""After this long, the next segment is measured for drift."""
+_DRIFT_AGE, _NEAR_DRIFT = 3 * DAY, 0.4
+"""Drift is measured again after this long: the sooner, the nearer its last score was to that."""
 _GROWTH = 1.15
 """It is also replaced once the stream has had this many times the records."""
 _ADOPT_AFTER = 12 * HOUR
@@ -91,7 +91,8 @@ class Learner(msgspec.Struct, kw_only=True):
     fitted_age: float = 0.0
     """The position and age at which the model took effect."""
     measured_age: float = 0.0
-    """The age at which drift was last measured."""
+    drift_score: float = 0.0
+    """The age at which drift was last measured, and its highest score then."""
     surplus: float = 0.0
     """Of elevated rows among those admitted since the model took effect."""
     unfitted_segments: int = 0
@@ -237,7 +238,8 @@ class Learner(msgspec.Struct, kw_only=True):
 
     def measures_drift(self, drifting: bool) -> bool:
         """Whether to, now that a segment is sealed: with each refit, and between distant ones."""
-        due = self.refit_wanted or self.age - self.measured_age >= _DRIFT_AGE
+        wait = _DRIFT_AGE * (0.5 if drifting else 1 - self.drift_score / _NEAR_DRIFT)
+        due = self.refit_wanted or self.age - self.measured_age >= wait
         self.measured_age = self.age if due else self.measured_age
         return due and (drifting or bool(self.reference()))
 

@@ -19,6 +19,8 @@ from streamer.model.drift import HOLD, Drift
 _DRIFT_WORSE, _DRIFT_GROWTH = 1.5, 1.1
 """A drift is updated each time it has grown by the first factor. The second shows that it still
 grows: steady wear soon needs more than a week for the first."""
+_FLEET_DRIFT = 1.5
+"""The score at which a fleet's drift opens: no siblings take the weather out of its median."""
 _DRIFT_CALM = 2 * DAY
 """Below `HOLD` for this long, a drift has recovered. A rest day is too short."""
 _SILENT_TOGETHER = 5
@@ -118,8 +120,9 @@ class Ledger:
     ) -> None:
         """Take a new measure of how far the stream has moved."""
         learner, seen, score = stream.memory.learner, stream.seen, float(drift.scores.max())
-        incident = stream.incident("drift")
-        if not (incident or drift.confirmed):
+        incident, learner.drift_score = stream.incident("drift"), score
+        least = 1 if stream.memory.members is None else _FLEET_DRIFT
+        if not (incident or (drift.confirmed and score > least)):
             return
         features = drift_contributions(stream.layout, drift, names)
         incident = incident or self.open(stream, "drift", place, seen, features)

@@ -67,15 +67,17 @@ def measure_drift(
     # A slow ramp may not show in the reference alone. It is no drift if it was under way then.
     level = reference.values - np.outer(clock, known)
     began = level.std(axis=0) < reference.values.std(axis=0)
-    slopes = np.where(began, known, shape.find_slopes(reference.values, clock))
+    # Nor is a ramp context for the others, as it may since have strayed far from its line.
+    usable &= ~began & (shape.find_slopes(reference.values, clock) == 0)
+    reference.table[:, :3, ~usable] = 0
     local = local_seconds(reference.times, spec.timezone)
-    old, before = fit_expectation(reference, local, spec.columns, cycle, spec.recipe, None, slopes)
+    old, before = fit_expectation(reference, local, spec.columns, cycle, spec.recipe)
     ends = np.cumsum([len(one) for one in periods[:-1]])
     earlier = np.split(before.deviations.swapaxes(0, 1), ends)
     wander = np.std([medians(one) for one in earlier], axis=0, ddof=1) if len(periods) > 2 else 0.25
     wander = np.maximum(wander, 1 / np.sqrt(len(periods)))  # A few periods show little of it.
     least = np.maximum(_OVER_NOISE, (_OVER_WANDER_IF_ADOPTED if adopted else _OVER_WANDER) * wander)
-    judged = usable & ~(old.columns["input"] | old.columns["category"]) & (slopes == 0)
+    judged = usable & ~(old.columns["input"] | old.columns["category"])
 
     rows = surprises(Rows.join(recent), model.rarities)
     rows.table[:, :3, ~usable] = 0

@@ -70,6 +70,13 @@ def test_a_gross_fault_that_is_adopted_goes_on_as_a_drift_and_settles_in_a_week(
     assert day_of(steps[2]) == day_of(steps[1]) == pytest.approx(day_of(steps[3]) - 7.5, abs=1)
 
 
+def test_a_ramp_that_is_reset_makes_no_other_feature_drift():
+    clogging = 20 + 0.9 * (DAYS % 24) + 0.15 * noise(len(TIMES), 1)[:, 0]
+    result = run(np.column_stack([pump(LOADS["shifts"]), clogging]), times=TIMES)
+    assert {event.features[0].name for event in result.opened("drift")} <= {"f4"}
+    assert result.opened("novelty")[-1].features[0].name == "f4"
+
+
 def test_a_slow_ramp_that_was_there_from_the_start_is_no_drift():
     times = clock(9, minutes=1)
     values = noise(len(times), 3)
