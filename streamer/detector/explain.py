@@ -40,7 +40,8 @@ def contributions(
             normal = stream.memory.texts.get(int(usual))
             found.append(Contribution(feature.name, texts.get(value, ""), normal, share))
             continue
-        value = rounded(value, 7 if feature.kind == "counter" else _EXACT_DIGITS)
+        derived = feature.kind == "counter" or stream.memory.members is not None
+        value = rounded(value, 7 if derived else _EXACT_DIGITS)
         related = model.expectation.outer[place, SIBLINGS] and note[s.SIBLINGS, column] > -np.inf
         movement: Literal["less", "more"] | None = None
         near = abs(note[s.VALUE, column] - note[s.EXPECTED, column]) < BAND * note[s.SPREAD, column]

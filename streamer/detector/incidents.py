@@ -174,8 +174,8 @@ class Incident(msgspec.Struct, kw_only=True):
 
 
 def record_score(score: float, strength: float, peak: float) -> float:
-    """The bag's, unless a signal opens an incident with this record or takes it past its `peak`."""
-    return strength if strength > max(score, 1, peak) else score
+    """The bag's, unless a signal opens an incident with this record or doubles its `peak`."""
+    return strength if strength > max(score, 1, WORSE * peak) else score
 
 
 def _commonest(counts: dict[str, int], limit: int) -> list[tuple[str, int]]:

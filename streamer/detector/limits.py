@@ -50,7 +50,7 @@ class _Rule(NamedTuple):
 
 _ANY = math.inf
 _RULES = {
-    s.FAST: _Rule("fast", 2.2, 2.3, margin=1.44, for_features=0.34, usual=0.75, for_variety=1.4),
+    s.FAST: _Rule("fast", 2.2, 2.3, margin=1.44, for_features=0.34, usual=0.75, for_variety=1.15),
     s.SLOW: _Rule("slow", 0.8, reach=3.5, margin=2.1, for_features=0.18),
     s.LEVEL: _Rule("level", 3.75, reach=_ANY, margin=1.16, for_features=0.6),
     s.JUMP: _Rule("jump", 0.37, reach=_ANY, margin=1.3, for_features=0.38),

@@ -189,7 +189,8 @@ def _has_shared_cause(scored: Scored, index: int, lead: int) -> bool:
     """Whether this record's departure is its fleet's, and so for the fleet's stream to tell of.
 
     It is if a relation has broken, but the siblings are clearly where the key is. While the fleet
-    has an incident, it is enough that they are near, or that the key has stayed where they were.
+    has an incident, it is enough that they are near or further that way, or that the key has stayed
+    where they were.
     """
     siblings, layout = scored.work.batch.siblings, scored.stream.layout
     row, note = int(scored.stepped.rows[index]), scored.stepped.notes[index]
@@ -212,6 +213,8 @@ def _has_shared_cause(scored: Scored, index: int, lead: int) -> bool:
     )
     if inner and abs(implied - expected) < own / WORSE and not 0 < along < 4 * abs(residual):
         return False  # Its siblings and its other features agree on where it should be.
+    if along and (implied - note[s.OBSERVED, lead]) * residual > 0:
+        return True
     near = max(own / WORSE, max(along, against) / 4)
     near = max(near, explain.BAND * scatter) if along or against else near
     return bool(apart < near or against / WORSE < abs(residual) < against * WORSE)

@@ -33,7 +33,7 @@ PERSISTENCE_WEIGHT = 0.1
 """A new raw score's weight in the average of recent ones, which is added: faults last."""
 MOST_PERSISTENCE = 5.0
 """The raw score at which that average clips its input, so that a spike leaves no alarms behind."""
-_LEAST_INNOVATION = 0.06
+_LEAST_INNOVATION = 0.05
 """Deviations of noise assumed in the time view: a smooth feature may move faster than it has."""
 _WANDER_RIDGE = 48.0
 """Times the variance between the window's quarters: a wandering feature will wander further."""

@@ -17,7 +17,7 @@ from scipy.linalg import lapack
 
 from streamer.model.arrays import Floats
 
-RIDGE = 0.02
+RIDGE = 0.025
 """The detector's lambda, in squared deviations: noise that a column has beyond what was seen."""
 _SHORTEST_STEP = 2.0**-20
 

@@ -21,7 +21,7 @@ _NOVEL_WEIGHT = 0.3
 """Beta, the weight of known faults. With more, the scatter is often not positive definite."""
 _CONVINCING_ROWS = 32
 """Known faulty rows that earn all of that weight. A few are weak evidence."""
-_FLAT_RIDGE = 3.0
+_FLAT_RIDGE = 12.0
 """Squared deviations added to lambda for a column that seldom leaves its centre."""
 _FOLDS = 4
 """Parts of the window, each scored by a view fitted without it, to calibrate on unseen rows."""

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from streamer.detector.incidents import Case, Cases
 from streamer.events import Feedback
 from streamer.records import Feature, Priors
 from tests.support.engine import (
@@ -56,6 +57,17 @@ def test_a_monthly_job_is_withheld_from_its_third_run_but_not_on_another_day(dat
     feed = run(with_bursts(times, days, hours=3), times=times)
     assert opened_days(feed) == [*days[:2], days[-1]]
     assert reasons(feed) == {"schedule"}
+
+
+def test_a_frequent_incident_pushes_no_rare_one_out_of_memory():
+    cases = Cases()
+    for n, way in enumerate(["monthly", *["daily"] * 40, "weekly"]):
+        times = {"opened": 0.0, "resolved": 1.0, "first": n, "last": n}
+        cases.by_id[str(n)] = Case(
+            key="", kind="novelty", score=2, feature="", leads=[way], **times
+        )
+        cases.prune(32)
+    assert [*map(int, cases.by_id)] == [0, *range(11, 42)]
 
 
 def test_a_job_that_runs_far_longer_or_harder_opens_again():
