@@ -30,7 +30,7 @@ from streamer.records import Messages
 from streamer.settings.stages import GatherSettings
 from streamer.state import Checkpoint, Record, Store
 
-IDLE, _AWAITING_BACKLOG, _AWAITING_COMMIT = 0.25, 0.05, 0.01
+IDLE, _AWAITING_BACKLOG, _AWAITING_COMMIT = 0.35, 0.05, 0.01
 """Seconds that the loop may spend in a poll, by what a partition is waiting for. The first is above
 the default `daemon.batch_delay`, or every other poll would end just before its fetch does."""
 _USUAL_COMMIT = 1.0

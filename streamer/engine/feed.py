@@ -132,6 +132,7 @@ class Feeder:
                 work.uses_shared_model[rows] = True
         if memory.incidents or (stream.scorer and (stepped.notable or shared)):
             novelty.follow(self._ledger, scored)
+        if memory.silent or stepped.notable:
             novelty.follow_sensors(self._ledger, scored)
         if self._explain_all:
             novelty.tell_anomalies(scored)

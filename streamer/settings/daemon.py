@@ -10,7 +10,7 @@ from streamer.settings.section import Duration, Section
 class DaemonSettings(Section):
     """Commits, checkpoints and recovery."""
 
-    batch_delay: Annotated[Duration, Field(le=5)] = 0.2
+    batch_delay: Annotated[Duration, Field(le=5)] = 0.3
     """The longest that a trickle of messages waits to be scored as one batch, up to 5s."""
     commit_interval: Duration = 5.0
     """Time between offset commits while there is nothing to publish. Events commit at once."""

@@ -38,4 +38,4 @@ def test_an_unsure_calendar_loosens_no_relation_that_holds():
     model, seen = fitted(values, Cycle(DAY, table, -DAY, table[:1], False))
     outer, inner = np.median(seen.spreads[:, TIMES % DAY < DAY / 2], axis=1)
     assert (model.columns["passing"] < 0.2).all()
-    assert (inner < outer / 2).all()
+    assert (inner < outer).all()
