@@ -1,7 +1,6 @@
 """Each column's mean in each half hour of the last four weeks."""
 
 import math
-from collections.abc import Sequence
 from functools import lru_cache
 
 import msgspec
@@ -80,14 +79,18 @@ def forget(calendar: Calendar, start: float, end: float) -> None:
             calendar[number] = Day(day.names, day.centre, day.sums * ~hit, day.counts * ~hit)
 
 
-def cycle_of(calendar: Calendar, names: Sequence[str], today: float, others: bool) -> Cycle | None:
+def cycle_of(
+    calendar: Calendar, names: tuple[str, ...], today: float, others: bool
+) -> Cycle | None:
     """From the days up to the local time `today`."""
     numbers = [number for number in calendar if 0 <= today // DAY - number <= DAYS]
     if len(numbers) < 2:
         return None
     means = np.full((max(numbers) + 1 - min(numbers), SLOTS, len(names)), np.nan)
     for number in numbers:
-        means[number - min(numbers)] = calendar[number].select(tuple(names)).means
+        day = calendar[number]  # A key without siblings has only the first half of the names.
+        day = day if day.names == names[: len(day.names)] else day.select(names)
+        means[number - min(numbers), :, : len(day.names)] = day.means
     return find_cycle(min(numbers), means, others)
 
 

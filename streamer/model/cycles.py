@@ -31,6 +31,8 @@ _OWN_WEEKDAY = 3.0
 usual errors. Less is mostly the weather."""
 _OTHER_CYCLE = 0.5
 """Another period replaces the week if it leaves under this share of the week's error."""
+_REPEATS = 0.2
+"""The least autocorrelation at such a period. Halving the error takes about 0.7."""
 _CYCLES_KEPT = 6
 """Periods that foretell the next. With more, an error in their length adds up."""
 _OFFSET_STEP, _DAY_STEPS = 900, 96
@@ -217,7 +219,10 @@ def _other_cycle(first_day: int, series: Floats, week: Cycle) -> Cycle | None:
     n = len(scaled)
     # The columns' summed autocorrelation has their summed power, which is then taken finely.
     power = np.square(np.abs(np.fft.rfft(scaled.T, 2 * n))).sum(axis=0)
-    power = np.fft.rfft(np.fft.irfft(power)[:n], 32 * n).real
+    covariances = np.fft.irfft(power)[:n]
+    if not (covariances[3 : n // _CYCLES_KEPT + 2] > _REPEATS * covariances[0]).any():
+        return None
+    power = np.fft.rfft(covariances, 32 * n).real
     slowest, fastest = 32 * _CYCLES_KEPT, 32 * n // 3  # Six periods in all, or of three slots each.
     if fastest <= slowest:
         return None
