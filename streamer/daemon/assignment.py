@@ -29,7 +29,11 @@ _BATCH_BYTES = 16 << 20
 _LEAST_BATCH_BYTES = 1 << 20
 _HELD_BYTES = 64 << 20
 """Of messages and output in all partitions, past which nothing is fetched."""
-_RESTORES_AT_ONCE = 4
+_RESTORES_AT_ONCE, _LARGE_STATE_BYTES = 4, 32 << 20
+"""A restore needs twice its state's size. Small ones wait for the brokers, and so run together;
+none begins beside a large one."""
+_SHOWS_SIZE_AFTER = 2.0
+"""Seconds in which the restore of a large state has read that much."""
 _DUPLICATE_AFTER, _DUPLICATE_WITHIN = 3, 120.0
 """Losses of the instance id, and in how many seconds, that show another replica to have it. One
 shows nothing: a join that a network cut has held up can arrive after this replica's next one."""
@@ -156,7 +160,9 @@ class Assignment:
                     log.warning("cannot restore yet; retrying", partition=label, error=str(error))
                     self._retry(place, _Failing(began, f"it cannot be restored: {error}"))
         for place, due in list(self._waiting.items()):
-            if due <= now and len(self._restoring) < _RESTORES_AT_ONCE:
+            if due <= now:
+                if not self._has_room_to_restore(now):
+                    break
                 del self._waiting[place]
                 lease = self._leases[place] = Lease(place)
                 job = partial(restore, self._shared, self._readers, lease)
@@ -224,6 +230,15 @@ class Assignment:
             self._topics = view.scored
         ids = {name: view.found[name].id for name in view.scored if name in view.found}
         self._topic_ids = ids | self._topic_ids
+
+    def _has_room_to_restore(self, now: float) -> bool:
+        """A restore counts as large until it has had time to show, or another has been small."""
+        sizes = {place: lease.restored_bytes for place, lease in self._leases.items()}
+        if any(sizes[place] >= _LARGE_STATE_BYTES for place in self._restoring):
+            return False
+        known = any(sizes[place] < _LARGE_STATE_BYTES for place in self.running)
+        shown = all(now - one.began > _SHOWS_SIZE_AFTER for one in self._restoring.values())
+        return len(self._restoring) < _RESTORES_AT_ONCE and (known or shown)
 
     def _leave(self) -> None:
         """Hand everything over and leave the group, or give up if the brokers are away."""

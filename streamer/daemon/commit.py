@@ -47,6 +47,8 @@ class Lease:
 
     place: Place
     ended: bool = False
+    restored_bytes: int = 0
+    """Of its state topic, read so far."""
 
 
 class StateRecords(NamedTuple):

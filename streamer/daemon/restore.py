@@ -18,6 +18,7 @@ from streamer.daemon.shared import Shared
 from streamer.daemon.watch import View
 from streamer.errors import StreamerError
 from streamer.events import Event, KafkaSource
+from streamer.kafka.batches import memory_size
 from streamer.kafka.client import REQUEST_TIMEOUT, Place, Position, Retriable
 from streamer.kafka.python_client import Reader
 from streamer.records import Messages
@@ -172,6 +173,8 @@ def read_store(
     def records() -> Iterator[Record]:
         nonlocal head_time
         for messages in read_to_end(reader, place, lease):
+            if lease:
+                lease.restored_bytes += memory_size(messages)
             stamps = messages.timestamps.tolist()
             for key, value, stamp in zip(messages.keys, messages.values, stamps, strict=True):
                 if value and key and key.startswith(b"head"):
