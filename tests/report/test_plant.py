@@ -135,9 +135,9 @@ def test_a_stopped_sensor_has_its_own_unit_and_no_line_in_its_gap(page):
 
 
 def test_a_finished_drift_s_values_are_dated_by_the_event_that_first_gave_them(page, plant):
-    events = [e for e in plant.events if (e["key"], e["kind"]) == ("pump-3", "drift")]
+    events = [e for e in plant.events if (e["key"], e["kind"]) == ("pump-2", "drift")]
     assert events[-1]["type"] == "resolved"
-    choose(page, "Drift", "pump-3")
+    choose(page, "Drift", "pump-2")
     observed = float(texts(page, "#features td")[1])
     row = re.search(r"Values as of .*?row ([\d,]+)", *texts(page, "#incident-note"))[1]
     gave = [e for e in events if e["features"][0]["observed"] == pytest.approx(observed, abs=1e-3)]
