@@ -12,7 +12,8 @@ CODECS = ["none", "gzip", "snappy", "lz4", "zstd"]
 @pytest.mark.parametrize("client", ["kafka-python", "confluent"])
 def test_every_codec_gives_the_events_of_uncompressed_input(broker, client):
     topic = broker.topic(len(CODECS))
-    in_order = {"bootstrap.servers": broker.address, "max.in.flight": 1}
+    # One batch, as a new topic may refuse the first of two and take the second.
+    in_order = {"bootstrap.servers": broker.address, "linger.ms": 20_000}
     for partition, codec in enumerate(CODECS):
         # Written by librdkafka, so that kafka-python does not merely read its own framing.
         producer = Producer(in_order | {"compression.type": codec})
