@@ -1,6 +1,7 @@
 """A trickle is scored in batches, and its state is stored no faster than it comes."""
 
 import itertools
+import re
 import time
 from unittest.mock import Mock
 
@@ -57,3 +58,10 @@ def test_state_is_not_stored_again_until_the_input_is_twice_its_size(broker, sta
 
     send(broker, topic, little, enough)
     eventually(lambda: heads() != before)
+
+
+def test_large_partitions_are_restored_one_at_a_time(broker, start):
+    daemon = start(broker.topic(4), faults={"large_state": True})
+    daemon.wait_for_log("partition restored", 4)
+    steps = re.findall("restore began|partition restored", daemon.output)
+    assert steps == ["restore began", "partition restored"] * 4

@@ -127,6 +127,13 @@ def test_a_shared_cause_is_one_incident_and_a_keys_own_fault_another():
     assert (own.key, own.features[0].name, again.recurrence) == ("k2", "f0", 1)
 
 
+def test_a_key_that_a_shared_cause_moves_less_opens_no_incident_of_its_own():
+    values = readings()
+    values[during(TIMES, 10, 8, 5), :, 1] -= [1, 1, 1, 0.4, 1, 1, 1, 1]
+    (fleet,) = Plant().send(*records(values)).opened()
+    assert (fleet.key, fleet.keys) == ("@fleet", KEYS)
+
+
 def test_a_fleets_incident_leaves_out_keys_that_did_not_move_are_muted_or_ask_for_more():
     values = readings()
     values[during(TIMES, 10, 8, 5), 1:, 1] -= 1

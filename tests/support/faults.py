@@ -4,6 +4,7 @@ slow_refit    [n, seconds]  the nth refit takes that much longer
 failed_refits n             every refit from the nth on raises
 failed_polls  n             every nth poll that has fetched messages raises instead
 stuck         true          the first poll never returns
+large_state                 every partition's state counts as large, and each restore is logged
 ignored_stored_settings     re-reading gives other scores, as with another version
 kill, freeze  moment        SIGKILL or SIGSTOP to itself, the first time that it gets there
 
@@ -24,7 +25,7 @@ from dataclasses import replace
 import structlog
 
 from streamer.cli import main
-from streamer.daemon import restore
+from streamer.daemon import assignment, restore
 from streamer.detector import refit
 from streamer.kafka import clients
 from streamer.kafka.client import Retriable
@@ -99,6 +100,12 @@ def install(faults):
             member.poll = stuck_poll
         return member
 
+    def logged_restore(*arguments):
+        log.info("fault: restore began")
+        return restore.restore(*arguments)
+
+    if "large_state" in faults:
+        assignment._LARGE_STATE_BYTES, assignment.restore = 0, logged_restore
     if "ignored_stored_settings" in faults:
         restore.with_scoring_settings = lambda *_: None
     refit.fit_model = troubled_fit
