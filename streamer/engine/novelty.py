@@ -213,7 +213,7 @@ def _has_shared_cause(scored: Scored, index: int, lead: int) -> bool:
     )
     if inner and abs(implied - expected) < own / WORSE and not 0 < along < 4 * abs(residual):
         return False  # Its siblings and its other features agree on where it should be.
-    if along and (implied - note[s.OBSERVED, lead]) * residual > 0:
+    if along and (implied - note[s.OBSERVED, lead]) * np.sign(residual) > 0:
         return True
     near = max(own / WORSE, max(along, against) / 4)
     near = max(near, explain.BAND * scatter) if along or against else near
