@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.disorder import STATE_BYTES, Driver, Plant, Unit, play
 
-FOUND_FAULTS = [14, 26, 40, 99, 145, 234, 277, 945]
+FOUND_FAULTS = [14, 26, 40, 99, 145, 234, 277, 945, 1286]
 
 
 @pytest.mark.parametrize("seed", [0, 1, 2, *FOUND_FAULTS])

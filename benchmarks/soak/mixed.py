@@ -159,7 +159,10 @@ class Site:
             while offsets := awaited():
                 if offsets != last:
                     last, moved_at = offsets, time.monotonic()
-                assert time.monotonic() - moved_at < STUCK_AFTER, f"stuck at {offsets}"
+                assert time.monotonic() - moved_at < STUCK_AFTER, (
+                    offsets,
+                    admin.list_transactions(),
+                )
         self.slowest = max(self.slowest, time.monotonic() - began)
 
     def _start(self, host, faults=None):

@@ -195,9 +195,10 @@ def _has_shared_cause(scored: Scored, index: int, lead: int) -> bool:
     siblings, layout = scored.work.batch.siblings, scored.stream.layout
     row, note = int(scored.stepped.rows[index]), scored.stepped.notes[index]
     assert siblings
-    expected = layout.in_units(note[s.EXPECTED])[layout.owners[lead]]
-    implied, scatter = select(siblings.table[row, 2:], scored.places[[lead]]).ravel()
-    own, apart = abs(note[s.OBSERVED, lead] - expected), abs(note[s.OBSERVED, lead] - implied)
+    observed = float(note[s.OBSERVED, lead])
+    expected = float(layout.in_units(note[s.EXPECTED])[layout.owners[lead]])
+    implied, scatter = select(siblings.table[row, 2:], scored.places[[lead]]).ravel().tolist()
+    own, apart = abs(observed - expected), abs(observed - implied)
     inner = abs(note[s.SIGNAL, lead]) in (s.FAST + INNER, s.SLOW + INNER)
     if inner and apart < own / WORSE and explain.BAND * scatter < own:
         return True
@@ -213,7 +214,7 @@ def _has_shared_cause(scored: Scored, index: int, lead: int) -> bool:
     )
     if inner and abs(implied - expected) < own / WORSE and not 0 < along < 4 * abs(residual):
         return False  # Its siblings and its other features agree on where it should be.
-    if along and (implied - note[s.OBSERVED, lead]) * np.sign(residual) > 0:
+    if along and (implied - observed) * residual > 0:
         return True
     near = max(own / WORSE, max(along, against) / 4)
     near = max(near, explain.BAND * scatter) if along or against else near

@@ -113,8 +113,9 @@ class Reviews:
         # A refit that is under way stays if a restore would ask for it with the same columns.
         changed = {*before} ^ {*layout.names}
         same = not any(changed.intersection(one.names) for one in memory.learner.window)
+        under_way = memory.request and (stream.awaited or stream.inbox)
         if not (
-            memory.request and stream.scorer and same and memory.settings_mark == self._mark(stream)
+            under_way and stream.scorer and same and memory.settings_mark == self._mark(stream)
         ):
             self.resume(stream)
 
