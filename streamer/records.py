@@ -40,7 +40,7 @@ class Feature(msgspec.Struct, frozen=True):
     """A counter is read as its rate, and an angle in degrees. A category's column holds codes."""
     log: bool = False
     fill: float | None = None
-    """Stands in for a missing value. With none, the stream's last value does."""
+    """Stands in for a missing value. With none, it is a gap."""
     min_deviation: float = 0.0
     """The least departure worth an alert, in the feature's own units."""
     direction: Literal["up", "down", "both"] = "both"
