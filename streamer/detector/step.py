@@ -18,6 +18,7 @@ from streamer.model import fit
 from streamer.model.arrays import Floats, Ints, Records
 from streamer.model.calibration import Calibration
 from streamer.model.expectation import INNER, OUTER, Expectation
+from streamer.model.spread import BINS, EXTRAPOLATION, MOST_MOVEMENT, MOST_STATE
 from streamer.model.view import View
 
 VALUE, TREND, LAG, SIBLINGS, OBSERVED, ABSENT, EXPECTED, SPREAD, STRENGTH, SIGNAL, BLAME, RADIUS = (
@@ -211,7 +212,7 @@ def step(
         scratch = _Scratch(
             np.zeros(3 * d + len(model.expectation.modes) + 1),
             np.zeros(model.expectation.outer.shape[1]),
-            np.zeros((11, d)),
+            np.zeros((12, d)),
             np.zeros(d, np.int64),
             np.empty((d, d + 1)),
             np.empty((2, max(d, views[0].shape[1], views[1].shape[1])), np.float32),
@@ -497,6 +498,8 @@ def _expect_inner(
         spreads[OUTER, j] = math.sqrt(variance) * unsure
         doubts[j] = columns[j]["passing"] * added[j] + (looseness[INNER] * others) ** 2
 
+    widths = scratch.work[11]
+    _find_widths(model, context, widths)
     for turn in range(MOST_DOUBTED + 1):
         if count:
             _replace(model, replaced[:count], levels, context, scratch.system)
@@ -504,7 +507,7 @@ def _expect_inner(
         for j in range(d):
             column = columns[j]
             expected[INNER, j], spread = _by_level(column, INNER, levels[j])
-            spreads[INNER, j] = math.sqrt(spread**2 + doubts[j]) * unsure
+            spreads[INNER, j] = math.sqrt((widths[j] * spread) ** 2 + doubts[j]) * unsure
             baseline = state[places[j]]["baseline"][INNER] / column["scale"]
             size = abs(_less(x[j] - expected[INNER, j], baseline)) / spreads[INNER, j]
             if size > DOUBTED and not (column["input"] or _is_among(j, replaced[:count])):
@@ -520,10 +523,28 @@ def _expect_inner(
 
 
 @subroutine
+def _find_widths(model: Expectation, context: Floats, widths: Floats) -> None:
+    """The factors on the inner spreads, from each column's value and its distance from its lag."""
+    widening, d = model.widening, len(widths)
+    if not len(widening):
+        widths[:] = 1
+        return
+    widths[:] = 0
+    for k in range(d):
+        column = model.columns[k]
+        value = _clip(_clip(context[k], column["low"], column["high"]), -MOST_STATE, MOST_STATE)
+        move = math.sqrt(min(abs(context[k] - context[2 * d + k]), MOST_MOVEMENT))
+        for j in range(d):
+            widths[j] += widening[k, j] * value + widening[d + k, j] * move
+    for j in range(d):
+        widths[j] = math.exp(_clip(widths[j] + widening[-3, j], widening[-2, j], widening[-1, j]))
+
+
+@subroutine
 def _move(column: Any, x: float, lag: float) -> float:
     if column["category"] or math.isnan(x):
         return 0.0
-    return _clip(abs(x - lag) - column["stillness"], 0.0, e.MOST_MOVEMENT)
+    return _clip(abs(x - lag) - column["stillness"], 0.0, MOST_MOVEMENT)
 
 
 @subroutine
@@ -563,14 +584,14 @@ def _by_level(column: Any, which: int, level: float) -> tuple[float, float]:
     """The expected value and the spread, between those of the two nearest bins."""
     levels, biases, spreads = column["levels"], column["biases"], column["spreads"]
     k = 0
-    for edge in range(1, e.BINS - 1):
+    for edge in range(1, BINS - 1):
         k += level >= levels[which, edge]
     width = levels[which, k + 1] - levels[which, k]
     share = _clip((level - levels[which, k]) / width, 0.0, 1.0) if width > 0 else 0.0
     beyond = max(level - column["reach"][which, 1], column["reach"][which, 0] - level, 0)
     bias = biases[which, k] + share * (biases[which, k + 1] - biases[which, k])
     spread = spreads[which, k] + share * (spreads[which, k + 1] - spreads[which, k])
-    return level + bias, spread + e.EXTRAPOLATION * beyond
+    return level + bias, spread + EXTRAPOLATION * beyond
 
 
 @subroutine

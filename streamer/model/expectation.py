@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamer.model import shape
+from streamer.model import shape, spread
 from streamer.model.arrays import (
     Column,
     Floats,
@@ -31,14 +31,11 @@ from streamer.model.arrays import (
 from streamer.model.cycles import Cycle
 from streamer.model.recipe import Recipe
 from streamer.model.scaling import Scaling
+from streamer.model.spread import BINS, LEAST_SPREAD
 
 OUTER, INNER = range(2)
-BINS = 8
-"""Of the expected level. Each has a spread of its own, and a bias that lets a relation curve."""
 FAR = 1e6
 """Scaled values are clipped here, so that their squares stay exact enough."""
-EXTRAPOLATION = 0.3
-"""The share of the way beyond the levels seen that is added to a spread."""
 
 _RIDGE = 1e-4
 """Squared deviations of noise assumed in each regressor: a relation to 1% still counts."""
@@ -48,20 +45,12 @@ _COLD_STEPS, _WARM_STEPS = 5, 2
 """Half-quadratic steps from least squares, and from the last fit."""
 _FOLDS = 4
 """Parts of the window. Inner residuals are those of a fit without their own part."""
-_BIN_ROWS = 24
-"""A bin with fewer rows takes its neighbour's spread."""
-_LEAST_SPREAD = 0.005
-"""Of a column's scale, for one that its context gives exactly."""
-_LEAST_SHARE = 0.15
-"""Of a column's overall spread, at a level where it is quiet."""
 _EXPLAINS = 0.9
 """A calendar or the siblings are used if they leave under this share of a column's deviation."""
 _HELPS = 0.97
 """The same for the other features, beside the outer regression."""
 _LOOSENESS = 0.15
 """A relation is taken to be off by this much for each scale that the others move, at first."""
-_DOUBTFUL_ROWS, _LEAST_PASSING = 4, 0.1
-"""The outer doubt is passed on whole until so many rows show less, and always this share of it."""
 _ROWS_A_REGRESSOR = 8
 """With fewer, the lags are left out."""
 _QUARTILE = 1.15
@@ -89,8 +78,6 @@ Then come the products of each pair of the first `PAIRED` inputs, as many effect
 PAIRED = 6
 MOST_SQUARE = 16.0
 """An input's square lets its effect curve. Beyond four scales the effect goes on straight."""
-MOST_MOVEMENT = 2.0
-"""Scales beyond which a column's distance from its lag counts no further."""
 
 
 class Expectation(NamedTuple):
@@ -102,6 +89,8 @@ class Expectation(NamedTuple):
     """(p,) places in [values, outer expectations, lags, modes, 1]. The first d are the values."""
     inner: Floats
     """(p, d) coefficients."""
+    widening: Floats
+    """What `spread.fit_widening` gives."""
     modes: Floats
     """(modes, 2, d) centres and spreads."""
     profile: Floats
@@ -168,21 +157,21 @@ def fit_expectation(
     level = (design @ outer[..., None])[..., 0].T
     # A constant column has a scale that is assumed, even with a lone outlier on either side.
     varies = ((own > 0).sum(axis=0) > 1) | ((own < 0).sum(axis=0) > 1)
-    floor = np.where(varies, _LEAST_SPREAD, 1)
-    _fit_levels(columns, OUTER, rows_at(level, normal), own, floor, recipe)
-    expected[OUTER], spreads[OUTER] = _by_level(columns, OUTER, level)
+    floor = np.where(varies, LEAST_SPREAD, 1)
+    spread.fit_levels(columns, OUTER, rows_at(level, normal), own, floor, recipe)
+    expected[OUTER], spreads[OUTER] = spread.by_level(columns, OUTER, level)
     outer_rows = np.abs(expected[OUTER]) >= quantile(np.abs(expected[OUTER]), 0.6)
     columns["closeness"] = np.where(
         related, quantile(np.where(outer_rows, np.abs(x - expected[OUTER]), np.nan), 0.25), np.inf
     )
     doubts = np.abs(outer[:, [CALENDAR, SIBLINGS]]).T.ravel()
-    of_difference = _growth(x - expected[OUTER], spreads[OUTER], error[:, d:] * ~absent, 0)
+    of_difference = spread.growth(x - expected[OUTER], spreads[OUTER], error[:, d:] * ~absent, 0)
     doubts[d:] = np.maximum(doubts[d:], of_difference * related)
     doubt = _doubt(doubts, outer, design, level, error, absent, spreads[OUTER])
     spreads[OUTER] = np.sqrt(np.square(spreads[OUTER]) + doubt)
 
     members = shape.find_modes(own.T[~columns["category"] & recipe.has("modes")].T)
-    parts = [Scaling.fit(own[one], np.full(d, _LEAST_SPREAD)) for one in members]
+    parts = [Scaling.fit(own[one], np.full(d, LEAST_SPREAD)) for one in members]
     modes = np.array([(one.centre, one.spread) for one in parts])
     mode = _nearest_mode(x, modes, columns)
     context = _inner_context(x, expected[OUTER], lags, mode, len(modes))
@@ -191,7 +180,8 @@ def fit_expectation(
     used = [[True] * d, informed, ~columns["category"] & lagged, np.arange(len(modes)) > 0, [True]]
     regressors = np.flatnonzero(np.concatenate(used))
     warm = previous.inner if previous and np.array_equal(previous.regressors, regressors) else None
-    inner, level = _fit_inner(context.T[regressors].T, regressors, columns, warm, recipe)
+    state = spread.state_of(columns, x, lags)
+    inner, level = _fit_inner(context.T[regressors].T, regressors, columns, state, warm, recipe)
     # Where the other features do not help on unseen rows, the inner expectation is the outer one.
     errors = [np.minimum(np.abs(x - one), 3).mean(axis=0) for one in (expected[OUTER], level)]
     alone = ~judged | (errors[1] > _HELPS * errors[0])
@@ -201,18 +191,24 @@ def fit_expectation(
             0 if informed[j] else expected[OUTER, 0, j],
             expected[OUTER, :, j],
         )
-    _fit_levels(columns, INNER, rows_at(level, normal), own, floor, recipe)
-    expected[INNER], spreads[INNER] = _by_level(columns, INNER, level)
+    widened = ~alone & recipe.has("widths")
+    widening = spread.fit_widening(state, spread.standardised(x - level), widened)
+    widths = spread.widths(state, widening)
+    spread.fit_levels(
+        columns, INNER, rows_at(level, normal), own, floor, recipe, rows_at(widths, normal)
+    )
+    expected[INNER], spreads[INNER] = spread.by_level(columns, INNER, level)
+    spreads[INNER] *= widths
     passed = _passed_on(doubt, regressors, inner)
     columns["passing"] = np.where(
-        alone, 1, _share_seen(x - expected[INNER], spreads[INNER], passed)
+        alone, 1, spread.share_seen(x - expected[INNER], spreads[INNER], passed)
     )
     spreads[INNER] = np.sqrt(np.square(spreads[INNER]) + columns["passing"] * passed)
 
     columns["stillness"] = 2 * quantile(np.abs(x - lags), 0.5) if not np.isnan(since) else np.inf
-    movement = _movement(columns, x, lags)
+    movement = spread.movement(columns, x, lags)
     for which in (OUTER, INNER):
-        looseness = _growth(x - expected[which], spreads[which], movement, _LOOSENESS)
+        looseness = spread.growth(x - expected[which], spreads[which], movement, _LOOSENESS)
         columns["looseness"][:, which] = looseness * recipe.has("movement")
         spreads[which] = np.hypot(spreads[which], columns["looseness"][:, which] * movement)
 
@@ -222,7 +218,9 @@ def fit_expectation(
             _scaled_calendar(columns, *cycle.future.swapaxes(0, 1)), axis=1, dtype="f4"
         )
         period = cycle.period
-    fitted = Expectation(columns, outer, regressors, inner, modes, profile, doubts, period, since)
+    fitted = Expectation(
+        columns, outer, regressors, inner, widening, modes, profile, doubts, period, since
+    )
     return fitted, Predicted(x, expected, spreads, mode)
 
 
@@ -234,15 +232,16 @@ def predict(model: Expectation, rows: Rows, local: Floats, cycle: Cycle | None) 
     design, absent = _outer_design(columns, zeroed(x), lags, usual, siblings)
     expected, spreads = np.empty((2, 2, *x.T.shape)).mT
     level = (design @ model.outer[..., None])[..., 0].T
-    expected[OUTER], spreads[OUTER] = _by_level(columns, OUTER, level)
+    expected[OUTER], spreads[OUTER] = spread.by_level(columns, OUTER, level)
     doubt = _doubt(model.doubts, model.outer, design, level, error, absent, spreads[OUTER])
     x = np.where(np.isnan(x), expected[OUTER], x)
     mode = _nearest_mode(x, model.modes, columns)
     context = _inner_context(x, expected[OUTER], lags, mode, len(model.modes))
     level = (model.inner.T @ context.T[model.regressors]).T
-    expected[INNER], spreads[INNER] = _by_level(columns, INNER, level)
+    expected[INNER], spreads[INNER] = spread.by_level(columns, INNER, level)
+    spreads[INNER] *= spread.widths(spread.state_of(columns, x, lags), model.widening)
     added = np.array([doubt, columns["passing"] * _passed_on(doubt, model.regressors, model.inner)])
-    added += np.square(columns["looseness"].T[:, None] * _movement(columns, x, lags))
+    added += np.square(columns["looseness"].T[:, None] * spread.movement(columns, x, lags))
     beyond = np.maximum(np.maximum(x - columns["high"], columns["low"] - x), 0)[:, columns["input"]]
     unsure = 1 + np.square(beyond).sum(axis=1, keepdims=True)
     return Predicted(x, expected, np.sqrt(np.square(spreads) + added) * unsure, mode)
@@ -330,41 +329,11 @@ def _doubt(
     return np.asarray(variance + np.square(absent * outer[:, SIBLINGS] * error[:, :d]))
 
 
-def _movement(columns: Records, x: Floats, lags: Floats) -> Floats:
-    """(n, d) for each column, how far the others are from their lags, on average."""
-    moves = (np.abs(x - lags) - columns["stillness"]).clip(0, MOST_MOVEMENT) * ~columns["category"]
-    return np.asarray((moves.sum(axis=1, keepdims=True) - moves) / max(len(columns) - 1, 1))
-
-
-def _growth(residuals: Floats, spreads: Floats, cause: Floats, prior: float) -> Floats:
-    """(d,) the spread that a unit of `cause` adds: a regression of the squares beyond two spreads.
-
-    The `prior` weighs as much as one row in which the cause is 1.
-    """
-    excess, squares = (np.square(residuals) - 4 * np.square(spreads)).clip(0, 4), np.square(cause)
-    rows = 1.0 if prior else 1e-3
-    return np.asarray(
-        np.sqrt(
-            ((excess * squares).sum(axis=0) + rows * prior**2)
-            / (np.square(squares).sum(axis=0) + rows)
-        )
-    )
-
-
 def _passed_on(doubt: Floats, regressors: Ints, inner: Floats) -> Floats:
     """(n, d) the variance that the outer expectations' added variance gives the inner ones."""
     d = doubt.shape[1]
     own = (regressors >= d) & (regressors < 2 * d)
     return np.asarray(np.square(inner[own]).T @ doubt.T[regressors[own] - d]).T
-
-
-def _share_seen(residuals: Floats, spreads: Floats, variance: Floats) -> Floats:
-    """(d,) how much of that `variance` the residuals show, since the outer errors mostly cancel."""
-    own = np.square(spreads)
-    weights = variance / np.square(own + variance)
-    excess = np.minimum(np.square(residuals), 16 * (own + variance)) - own
-    seen, most = ((weights * one).sum(axis=0) + _DOUBTFUL_ROWS for one in (excess, variance))
-    return np.asarray((seen / most).clip(_LEAST_PASSING, 1))
 
 
 def _fit_outer(design: Floats, x: Floats, known: Mask, start: Floats | None) -> Floats:
@@ -386,7 +355,7 @@ def _fit_outer(design: Floats, x: Floats, known: Mask, start: Floats | None) -> 
         outer, steps = np.where(kept[:, None], start, outer), _WARM_STEPS
     for step in range(steps):
         sizes = left(outer)
-        sizes /= np.maximum(quantile(sizes.T, 0.75) / _QUARTILE, _LEAST_SPREAD)[:, None]
+        sizes /= np.maximum(quantile(sizes.T, 0.75) / _QUARTILE, LEAST_SPREAD)[:, None]
         # Least absolute deviations lead the way, since correntropy has more than one maximum.
         outer = solve(known * (1 / np.maximum(sizes, 0.1) if 2 * step < steps else _weights(sizes)))
     return outer
@@ -410,11 +379,17 @@ def _inner_context(x: Floats, outer: Floats, lags: Floats, mode: Ints, modes: in
 
 
 def _fit_inner(
-    context: Floats, regressors: Ints, columns: Records, start: Floats | None, recipe: Recipe
+    context: Floats,
+    regressors: Ints,
+    columns: Records,
+    state: Floats,
+    start: Floats | None,
+    recipe: Recipe,
 ) -> tuple[Floats, Floats]:
     """The coefficients (p, d), and (n, d) what a fit without its part of the rows gives each row.
 
-    One weighted scatter holds every column's regression on the rest of the context.
+    One weighted scatter holds every column's regression on the rest of the context. A column whose
+    width varies has a scatter of its own, in which its loose rows do not blur its tight ones.
     """
     (n, p), d = context.shape, len(columns)
     x = context[:, :d]
@@ -424,81 +399,35 @@ def _fit_inner(
     own = np.arange(d)
     lag = np.where(np.isin(own + 2 * d, regressors), np.searchsorted(regressors, own + 2 * d), own)
 
-    def solve(scatter: Floats, weight: float) -> Floats:
-        """A column's own lag is marginalised out, or a fault would soon explain itself."""
-        precision = np.linalg.inv(scatter / weight + np.diag(ridge))
-        share = np.where(lag != own, precision[own, lag] / precision[lag, lag], 0)
-        residuals = precision[:, :d] - share * precision[:, lag]
-        return np.asarray(np.eye(p, d) - residuals / residuals[own, own])
-
-    weights = near = 1 / (1 + np.square(x / 4).max(axis=1))
-    inner, edges = start, (-(-np.arange(2 * _FOLDS + 1) * n // (2 * _FOLDS))).tolist()
+    edges = (-(-np.arange(2 * _FOLDS + 1) * n // (2 * _FOLDS))).tolist()
     parts = list(starmap(slice, pairwise(edges)))  # Two of them make a fold.
-    for _ in range(_WARM_STEPS + 1 if start is None else 1):
-        if inner is not None:
-            sizes = np.abs(x - (inner.T @ context.T).T)
-            sizes /= np.maximum(quantile(sizes, 0.95) / 2, 10 * _LEAST_SPREAD)
-            # No row loses all its weight, or a new way of running would never be fitted.
-            weights = near * (0.02 + _weights(sizes.max(axis=1)))
+
+    def solve(weights: Floats) -> Floats:
+        """(1 + folds, p, d) from all rows, and without each fold."""
         weighted = context.T * weights
         scatters = np.array([weighted[:, rows] @ context[rows] for rows in parts])
-        inner = solve(whole := scatters.sum(axis=0), weights.sum())
+        folds = scatters[:_FOLDS] + scatters[_FOLDS:]
+        scatters = folds.sum(axis=0) - np.concatenate([0 * folds[:1], folds])
+        precision = np.linalg.inv(scatters / scatters[:, -1:, -1:] + np.diag(ridge))
+        # A column's own lag is marginalised out, or a fault would soon explain itself.
+        share = (lag != own) * precision[:, own, lag] / precision[:, lag, lag]
+        residuals = precision[..., :d] - share[:, None] * precision[..., lag]
+        return np.asarray(np.eye(p, d) - residuals / residuals[:, None, own, own])
+
+    near = 1 / (1 + np.square(x / 4).max(axis=1))
+    fits = solve(near) if start is None else start[None]
+    for _ in range(_WARM_STEPS if start is None else 1):
+        sizes = np.abs(x - (fits[0].T @ context.T).T)
+        sizes /= np.maximum(quantile(sizes, 0.95) / 2, 10 * LEAST_SPREAD)
+        # No row loses all its weight, or a new way of running would never be fitted.
+        fits = solve(near * (0.02 + _weights(sizes.max(axis=1))))
+    left = spread.standardised(x - (fits[0].T @ context.T).T)
+    wanted = ~(columns["input"] | columns["category"]) & recipe.has("widths")
+    widening = spread.fit_widening(state, left, wanted)
+    variances = np.square(spread.widths(state, widening)) + np.square(left / _KERNEL)
+    for j in np.flatnonzero(widening.any(axis=0)).tolist():
+        fits[..., j] = solve(near / variances[:, j])[..., j]  # Student's weights.
     level = np.empty((d, n)).T
-    for fold in range(_FOLDS):
-        rest = weights.sum() - sum(weights[rows].sum() for rows in parts[fold::_FOLDS])
-        unseen = solve(whole - scatters[fold::_FOLDS].sum(axis=0), rest)
-        for rows in parts[fold::_FOLDS]:
-            level[rows] = context[rows] @ unseen
-    assert inner is not None
-    return inner, level
-
-
-def _fit_levels(
-    columns: Records, which: int, level: Floats, x: Floats, floor: Floats, recipe: Recipe
-) -> None:
-    """Fill in the bias and spread of one regression, for bins of its level."""
-    (n, d), order = x.shape, np.argsort(level.T, axis=1)
-    order += n * np.arange(d)[:, None]
-    levels, left = (one.T.take(order) for one in (level, x - level))
-    # Bins are half by rank and half by size, so a seldom used level has one. Ties share a bin.
-    rank = np.maximum.accumulate(np.arange(n) * (np.diff(levels, axis=1, prepend=0) > 1e-9), axis=1)
-    low, high = levels[:, n // 100, None], levels[:, -1 - n // 100, None]
-    place = (rank / n + ((levels - low) / (high - low + 1e-9)).clip(0, 1)) / 2
-    place *= high - low > 2 * _LEAST_SPREAD  # Or the levels differ by no more than rounding.
-    bins = (place * BINS * recipe.has("spread_by_level")).astype(np.intp)
-    cells = bins + BINS * np.arange(d)[:, None]
-    counts = np.bincount(cells.ravel(), minlength=d * BINS).reshape(d, BINS)
-    starts, full = counts.cumsum(axis=1) - counts, counts >= counts.max(axis=1, keepdims=True)
-    full |= counts >= _BIN_ROWS
-    source = np.maximum.accumulate(np.where(full, np.arange(BINS), -1), axis=1)
-    source, own = np.where(source < 0, full.argmax(axis=1)[:, None], source), np.arange(d)[:, None]
-
-    def at(ordered: Floats, share: float) -> Floats:
-        places = (starts + (share * counts).astype(np.intp))[own, source]
-        return np.asarray(ordered[own, places])
-
-    def sorted_in_bins(values: Floats) -> Floats:
-        apart = bins * (1 + 2 * np.abs(values).max(axis=1, keepdims=True))
-        return np.asarray(np.sort(values + apart, axis=1) - apart)
-
-    biases = at(sorted_in_bins(left), 0.5)
-    left -= biases.take(cells)
-    spreads = at(sorted_in_bins(np.abs(left)), 0.8) / 1.28  # A Gaussian's deviation.
-    overall = Scaling.fit(left.T, floor).spread
-    least = np.maximum(_LEAST_SHARE * overall, floor)[:, None]
-    if not (flat := spreads.max(axis=1) < least[:, 0]).all():
-        columns["spreads"][:, which] = np.maximum(spreads, least)
-    columns["spreads"][flat, which] = overall[flat, None]
-    columns["levels"][:, which], columns["biases"][:, which] = at(levels, 0.5), biases
-    columns["reach"][:, which] = levels[:, [0, -1]]
-
-
-def _by_level(columns: Records, which: int, level: Floats) -> tuple[Floats, Floats]:
-    """(n, d) each: the expected values and spreads, from what a regression gives."""
-    expected, spreads = level.copy("F"), np.empty(level.shape, order="F")
-    tables = (columns[name][:, which] for name in ("levels", "biases", "spreads"))
-    for j, (levels, biases, own) in enumerate(zip(*tables, strict=True)):
-        expected[:, j] += np.interp(level[:, j], levels, biases)
-        spreads[:, j] = np.interp(level[:, j], levels, own)
-    low, high = columns["reach"][:, which].T
-    return expected, spreads + EXTRAPOLATION * np.maximum(np.maximum(level - high, low - level), 0)
+    for part, rows in enumerate(parts):
+        level[rows] = context[rows] @ fits[1 + part % _FOLDS]
+    return fits[0].copy(), level

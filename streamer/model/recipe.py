@@ -5,7 +5,7 @@ from typing import Literal
 
 Part = Literal[
     "calendar", "other_cycles", "ramps", "modes", "other_features", "lags", "movement",
-    "spread_by_level", "baseline", "clean_warmup", "hold_back", "projection", "time_view",
+    "spread_by_level", "widths", "baseline", "clean_warmup", "hold_back", "projection", "time_view",
     "persistence", "score_limit", "fast", "slow", "level", "jump", "range", "run", "roughness",
     "schedules",
 ]  # fmt: skip

@@ -26,9 +26,13 @@ FEATURES = [Feature(f"f{i}") for i in range(5)] + [Feature("f5", role="input")]
 
 
 def machine():
-    """Two speeds by the hour, a temperature that lags, and the weather as an input."""
+    """Two speeds by the hour, a temperature that lags, and the weather as an input.
+
+    The temperature is noisier at the lower speed.
+    """
     load, weather = np.where(TIMES % DAY < 0.6 * DAY, 0.8, 0.4), noise(len(TIMES), 1, 0.98)[:, 0]
-    heat = lfilter([0.3], [1, -0.7], 30 * load + weather) + 0.2 * noise(len(TIMES), 1, seed=3)[:, 0]
+    heat = lfilter([0.3], [1, -0.7], 30 * load + weather)
+    heat += np.where(load > 0.5, 0.1, 0.6) * noise(len(TIMES), 1, seed=3)[:, 0]
     return np.column_stack([pump(load), heat, weather])
 
 
@@ -83,6 +87,7 @@ def test_expected_values_spreads_lags_and_averages_are_too(seed):
     state, was = stream.live.state, before.live.state
     assert len(stream.memory.model.shares) == 2
     assert stream.memory.model.expectation.outer[0, 1] > 0.5
+    assert stream.memory.model.expectation.widening.any()
 
     expected = (result.notes[:, step.EXPECTED] - columns["centre"]) / columns["scale"]
     spreads = result.notes[:, step.SPREAD] / columns["scale"]

@@ -7,7 +7,7 @@ from scipy.signal import lfilter
 from streamer.events import Feedback
 from streamer.model.shape import find_modes
 from streamer.records import Feature
-from tests.support.engine import clock, day_of, during, noise, pump, run
+from tests.support.engine import clock, day_of, during, exchanger, noise, pump, run
 
 SEEDS = pytest.mark.parametrize("seed", range(3))
 
@@ -31,6 +31,18 @@ def test_a_leak_is_found_at_one_speed_and_a_change_of_speed_is_no_incident(choic
     assert event.features[0].name == "f1"
     assert event.features[0].expected == pytest.approx(usual, rel=0.08)
     assert len(result.engine.inspect("").modes) == len(choices)
+
+
+@SEEDS
+def test_a_fault_is_found_while_running_though_it_would_be_usual_at_rest(seed):
+    times = clock(16)
+    running, fault = speeds(len(times), [0, 1, 1], seed) > 0, during(times, 15, 9, 2)
+    values = exchanger(running | during(times, 15, 4, 12), seed)
+    values[fault, 2] += 1.5
+    (event,) = [one for one in run(values, times=times).of_type("opened") if day_of(one) > 7]
+    assert fault[event.source.row]
+    assert event.features[0].name == "f2"
+    assert event.features[0].expected == pytest.approx(values[event.source.row, 2] - 1.5, abs=0.4)
 
 
 @pytest.mark.parametrize("d", [1, 4, 30])

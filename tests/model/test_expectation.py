@@ -2,11 +2,14 @@
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-from streamer.model import Column, Recipe, Rows
+from streamer.model import Column, Recipe, Rows, spread
 from streamer.model.arrays import DAY
 from streamer.model.cycles import SLOTS, Cycle
-from streamer.model.expectation import fit_expectation
+from streamer.model.expectation import INNER, fit_expectation, predict
+from tests.support.engine import exchanger, noise
 
 ROWS = 1500
 TIMES = 600.0 * np.arange(ROWS)
@@ -39,3 +42,53 @@ def test_an_unsure_calendar_loosens_no_relation_that_holds():
     outer, inner = np.median(seen.spreads[:, TIMES % DAY < DAY / 2], axis=1)
     assert (model.columns["passing"] < 0.2).all()
     assert (inner < outer).all()
+
+
+RUNNING = np.arange(ROWS) // 25 % 3 > 0
+
+
+@settings(max_examples=10)
+@given(st.integers(0, 999))
+def test_a_relation_is_as_tight_as_it_is_in_each_state(seed):
+    model, seen = fitted(exchanger(RUNNING, seed))
+    spreads = seen.spreads[INNER, :, 2] * model.columns["scale"][2]
+    assert np.median(spreads[RUNNING]) == pytest.approx(0.1, rel=0.4)
+    assert np.median(spreads[~RUNNING]) == pytest.approx(2, rel=0.4)
+
+
+def test_loose_rows_do_not_blur_a_tight_relation():
+    """With no flow, the outlet also follows the inlet half as steeply."""
+    values = exchanger(RUNNING)
+    values[~RUNNING, 2] -= 0.4 * (values[~RUNNING, 1] - 50)
+    model, seen = fitted(values)
+    errors = (seen.values - seen.expected[INNER])[RUNNING, 2] * model.columns["scale"][2]
+    assert errors.std() < 0.15
+
+
+def test_a_fault_does_not_widen_its_own_band():
+    """The noise of both features grows with their shared level, so each could tell its own."""
+    level = np.exp(noise(ROWS, 1) / 2)
+    values = level * (1 + 0.02 * noise(ROWS, 2, seed=1))
+    model, faulty = fitted(values)[0], values * [1, 2]
+    before, after = (
+        predict(model, Rows.of(one, 0, TIMES), TIMES, None).spreads[INNER]
+        for one in (values, faulty)
+    )
+    assert model.widening[0, 1] > 0.1
+    np.testing.assert_allclose(after[:, 1], before[:, 1])
+
+
+@settings(max_examples=10)
+@given(st.integers(0, 999), st.integers(1, 12))
+def test_noise_of_one_size_has_no_widths(seed, d):
+    values = noise(ROWS, d, seed=seed) + noise(ROWS, 1, seed=seed + 1)
+    model, seen = fitted(values)
+    widths = spread.widths(spread.state_of(model.columns, seen.values, seen.values), model.widening)
+    assert widths == pytest.approx(1, abs=0.25)
+
+
+@settings(max_examples=10)
+@given(st.integers(0, 999))
+def test_nor_have_features_that_wander_so_slowly_that_any_two_seem_related(seed):
+    model, _ = fitted(noise(ROWS, 8, 0.999, seed))
+    assert not model.widening.any()

@@ -95,6 +95,15 @@ def pump(load, seed=0):
     return (exact + errors) * (load > 0)[:, None]
 
 
+def exchanger(running, seed=0):
+    """Flow, inlet, outlet and casing. The outlet follows the inlet to 0.1, or with no flow to 2."""
+    inlet = 50 + 5 * noise(len(running), 1, 0.9, seed)[:, 0]
+    errors = noise(len(running), 4, 0, seed + 99)
+    flow = running * (10 + errors[:, 0]) + 0.1 * errors[:, 2]
+    outlet = 0.8 * inlet + np.where(running, 0.1, 2) * errors[:, 1]
+    return np.column_stack([flow, inlet, outlet, 0.6 * inlet + 0.1 * errors[:, 3]])
+
+
 def day_of(event):
     """Days since MONDAY."""
     return (datetime.fromisoformat(event.time).timestamp() - MONDAY) / DAY
