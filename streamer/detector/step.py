@@ -316,7 +316,8 @@ def _judge(
         present += not (math.isnan(x[j]) or column["input"])
 
     _expect_outer(model, x, siblings, when[1], expected, spreads, scratch)
-    replaced = _expect_inner(model, state, places, x, expected, spreads, scratch)
+    unsure = _unsureness(model.leverage, scratch.inputs)
+    replaced = _expect_inner(model, state, places, x, expected, spreads, unsure, scratch)
 
     strength = hold = absence = largest = 0.0
     for j, at in enumerate(places):
@@ -354,7 +355,9 @@ def _judge(
         if not column["input"]:
             means = expected[OUTER, j], expected[INNER, j]
             widths = spreads[OUTER, j], spreads[INNER, j]
-            holds = _follow(column, own, x[j], means, widths, least, scorer.sequential, note[:, at])
+            holds = _follow(
+                column, own, x[j], means, widths, least, unsure, scorer.sequential, note[:, at]
+            )
             note[EXPECTED, at] = centres[j] + column["scale"] * note[EXPECTED, at]
             note[SPREAD, at] *= column["scale"]
             own["expected"], largest = note[EXPECTED, at], max(largest, note[BLAME, at])
@@ -455,6 +458,7 @@ def _expect_inner(
     x: Floats,
     expected: Floats,
     spreads: Floats,
+    unsure: float,
     scratch: _Scratch,
 ) -> int:
     """From the mode, the other features and their lags too. It completes both spreads.
@@ -465,7 +469,7 @@ def _expect_inner(
     """
     columns, d, modes = model.columns, len(x), len(model.modes)
     context, replaced = scratch.context, scratch.replaced
-    best, least, unsure = 0, np.inf, 1.0
+    best, least = 0, np.inf
     for mode in range(modes if modes > 1 else 0):
         misfit = 0.0
         for j in range(d):
@@ -486,9 +490,7 @@ def _expect_inner(
     count, moving = 0, 0.0
     for j in range(d):
         column = columns[j]
-        if column["input"]:  # Far outside the inputs that it has seen, the model is less sure.
-            unsure += max(context[j] - column["high"], column["low"] - context[j], 0) ** 2
-        elif math.isnan(x[j]):
+        if math.isnan(x[j]) and not column["input"]:
             replaced[count], count = j, count + 1
         moving += _move(column, x[j], context[2 * d + j])
     for j in range(d):
@@ -520,6 +522,16 @@ def _expect_inner(
             break
         replaced[count], count = worst, count + 1
     return count
+
+
+@subroutine
+def _unsureness(leverage: Floats, terms: Floats) -> float:
+    """As `spread.unsureness`."""
+    total = 0.0
+    for a in range(leverage.shape[1]):
+        for b in range(leverage.shape[1]):
+            total += (terms[a] - leverage[0, a]) * leverage[1 + a, b] * (terms[b] - leverage[0, b])
+    return math.sqrt(max(total, 1))
 
 
 @subroutine
@@ -602,6 +614,7 @@ def _follow(
     expected: tuple[float, float],
     spreads: tuple[float, float],
     least: float,
+    unsure: float,
     sequential: bool,
     note: Floats,
 ) -> float:
@@ -677,7 +690,7 @@ def _follow(
         unexplained = _share(2 * (residual - own["residual"]), jump) * (abs(jump) >= least * scale)
         # The way back from a departure that passed a limit is no jump.
         returns = own["strength"] > KEEP_OPEN_RATIO and abs(residual) < abs(own["residual"])
-        ratio = _signal(own, JUMP, jump, 0.0 if returns else unexplained, note)
+        ratio = _signal(own, JUMP, jump, 0.0 if returns else unexplained / unsure, note)
         if ratio > 1 and abs(x - note[EXPECTED]) < DOUBTED * note[SPREAD] and hold < 1:
             note[EXPECTED], note[SPREAD] = x - jump / scale, abs(jump) / scale / ratio / DOUBTED
         # The root keeps one change of speed from counting as much as a lasting tremor.

@@ -3,6 +3,7 @@
 This runs only for records that have come near a limit, or whose stream has an open incident.
 """
 
+import math
 from bisect import bisect_right
 
 import msgspec
@@ -123,7 +124,7 @@ def _extend(ledger: Ledger, scored: Scored, incident: Incident, index: int) -> N
     ways = explain.departures(stream.layout, note) if beyond else []
     if beyond:
         case.end = float(scored.work.arrays.local[place.row])
-        case.start = case.end if incident.records == 1 else case.start
+        case.start = case.end - _waited(stream, note) if incident.records == 1 else case.start
         for rank, (strength, way, size) in enumerate(ways):
             case.departures[way] = max(case.departures.get(way, 0), size)
             if way not in case.leads and (strength > WORSE or not (rank or case.leads)):
@@ -156,6 +157,15 @@ def _extend(ledger: Ledger, scored: Scored, incident: Incident, index: int) -> N
     if due:
         case.feature = case.feature if told else incident.features[0].name
         ledger.tell(stream, incident, place)
+
+
+def _waited(stream: Stream, note: Floats) -> float:
+    """Seconds for which a record that opens an incident has already been apart from siblings."""
+    lead = int(np.nanargmax(note[s.STRENGTH]))
+    if abs(note[s.SIGNAL, lead]) != s.APART:
+        return 0.0
+    records = note[s.STRENGTH, lead] * stream.live.state["limits"][lead, 0, s.APART]
+    return stream.memory.learner.seconds(round(records) - 1)
 
 
 def _withholding(
@@ -217,7 +227,7 @@ def _has_shared_cause(scored: Scored, index: int, lead: int) -> bool:
     if along and (implied - observed) * residual > 0:
         return True
     near = max(own / WORSE, max(along, against) / 4)
-    near = max(near, explain.BAND * scatter) if along or against else near
+    near = math.hypot(near, explain.BAND * scatter) if along or against else near
     return bool(apart < near or against / WORSE < abs(residual) < against * WORSE)
 
 

@@ -85,6 +85,8 @@ class Expectation(NamedTuple):
     """(d,) `COLUMN`."""
     outer: Floats
     """(d, outer regressors) coefficients."""
+    leverage: Floats
+    """What `spread.fit_leverage` gives for the outer regressors that come of the inputs."""
     regressors: Ints
     """(p,) places in [values, outer expectations, lags, modes, 1]. The first d are the values."""
     inner: Floats
@@ -148,6 +150,7 @@ def fit_expectation(
     cyclic = judged & _explains(x, usual[:, :d], _EXPLAINS)
     related = judged & _explains(x, siblings, _EXPLAINS)
     design, absent = _outer_design(columns, x, lags, usual, siblings)
+    leverage = spread.fit_leverage(design[0, :, FIRST_INPUT:])
     design[~cyclic, :, CALENDAR] = design[~related, :, SIBLINGS] = 0
     design[~judged, :, CALENDAR:] = 0
     absent &= related
@@ -219,8 +222,8 @@ def fit_expectation(
         )
         period = cycle.period
     fitted = Expectation(
-        columns, outer, regressors, inner, widening, modes, profile, doubts, period, since
-    )
+        columns, outer, leverage, regressors, inner, widening, modes, profile, doubts, period, since
+    )  # fmt: skip
     return fitted, Predicted(x, expected, spreads, mode)
 
 
@@ -242,8 +245,7 @@ def predict(model: Expectation, rows: Rows, local: Floats, cycle: Cycle | None) 
     spreads[INNER] *= spread.widths(spread.state_of(columns, x, lags), model.widening)
     added = np.array([doubt, columns["passing"] * _passed_on(doubt, model.regressors, model.inner)])
     added += np.square(columns["looseness"].T[:, None] * spread.movement(columns, x, lags))
-    beyond = np.maximum(np.maximum(x - columns["high"], columns["low"] - x), 0)[:, columns["input"]]
-    unsure = 1 + np.square(beyond).sum(axis=1, keepdims=True)
+    unsure = spread.unsureness(design[0, :, FIRST_INPUT:], model.leverage)[:, None]
     return Predicted(x, expected, np.sqrt(np.square(spreads) + added) * unsure, mode)
 
 

@@ -38,6 +38,10 @@ _MOST_ALIKE = 0.99
 """The highest autocorrelation that counts: such rows tell as much as one in 200."""
 _NARROWEST = 0.1
 """The quantile of the widths seen that is the least, so that no rare state is trusted most."""
+_ALIKE_ROWS = 20
+"""So many rows of a window tell as much as one that is independent."""
+_LEVERAGE_RIDGE = 1e-3
+"""Squared scales by which an input's term is taken to have varied, at least."""
 _STATE_RIDGE = 1e-3
 """Squared scales of noise assumed in each part of the state."""
 
@@ -147,6 +151,19 @@ def widths(state: Floats, widening: Floats) -> Floats:
     if not len(widening):
         return np.ones((state.shape[1] // 2, len(state))).T
     return np.asarray(np.exp(((widening[:-3].T @ state.T).T + widening[-3]).clip(*widening[-2:])))
+
+
+def fit_leverage(terms: Floats) -> Floats:
+    """(1 + k, k) the mean of the inputs' `terms`, and the matrix of a row's leverage."""
+    (n, k), mean = terms.shape, terms.mean(axis=0)
+    scatter = (terms - mean).T @ (terms - mean) + _LEVERAGE_RIDGE * n * np.eye(k)
+    return np.vstack([mean, _ALIKE_ROWS * np.linalg.inv(scatter)])
+
+
+def unsureness(terms: Floats, leverage: Floats) -> Floats:
+    """(n,) the factor on all spreads, for inputs that are unlike those seen, alone or together."""
+    centred = terms - leverage[0]
+    return np.asarray(np.sqrt(np.maximum((centred @ leverage[1:] * centred).sum(axis=1), 1)))
 
 
 def standardised(residuals: Floats) -> Floats:

@@ -174,6 +174,14 @@ def test_what_siblings_do_not_do_is_no_habit_even_from_the_warm_up_on():
     assert [(one.key, int(day_of(one))) for one in opened] == [("k2", day) for day in range(4, 12)]
 
 
+def test_a_job_is_on_schedule_though_only_its_siblings_show_it_and_so_later():
+    """Two jumps raise their limit, so later runs pass none until they have long been apart."""
+    values = readings()
+    for day, hour in ((3, 1), (4, 1), (5, 1.3), (6, 1.3)):
+        values[during(TIMES, day, hour, 3), 2, 0] += 40
+    assert [int(day_of(one)) for one in Plant().send(*records(values)).opened(after=4)] == [4, 5]
+
+
 def test_the_odd_one_out_is_told_of_once_with_its_siblings_value():
     values = readings()
     values[:, 3, 1] *= 2

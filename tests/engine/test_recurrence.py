@@ -143,6 +143,27 @@ def test_an_input_explains_is_never_blamed_and_may_leave_its_range():
     assert {one.name for event in feed.events for one in event.features} == {"heat"}
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_an_input_that_changes_for_the_first_time_opens_nothing_and_hides_no_later_fault(seed):
+    times = clock(26, minutes=10)
+    errors, speed = noise(len(times), 2, seed=seed), noise(len(times), 1, 0.97, seed + 9)[:, 0]
+    setpoint = 7 + 0.5 * during(times, 20, 9, 999)
+    heat = 40 + 4 * speed + 0.3 * errors[:, 1] + 5 * during(times, 25, 9, 3)
+    values = np.column_stack([setpoint, speed, setpoint + 0.03 * errors[:, 0], heat])
+    features = [Feature("set", role="input"), Feature("speed", role="input")]
+    feed = run(values, [*features, Feature("pressure"), Feature("heat")], times)
+    assert opened_days(feed) == [25.375]
+
+
+def test_a_fault_is_found_while_an_input_is_somewhat_beyond_its_range():
+    times = clock(24, minutes=10)
+    rise = np.interp(times, MONDAY + DAY * np.array([22.2, 22.4]), [0, 1])
+    weather = np.tanh(noise(len(times), 1, 0.97)[:, 0]) * (1 - rise) + 2.5 * rise
+    heat = 40 + weather + 0.3 * noise(len(times), 1, seed=1)[:, 0] + 4 * during(times, 22, 12, 3)
+    features = [Feature("weather", role="input"), Feature("heat")]
+    assert opened_days(run(np.column_stack([weather, heat]), features, times)) == [22.5]
+
+
 def test_the_spread_follows_the_level():
     times = clock(20)
     level = 550 - 450 * np.cos(2 * np.pi * times / DAY)

@@ -44,6 +44,17 @@ def test_an_unsure_calendar_loosens_no_relation_that_holds():
     assert (inner < outer).all()
 
 
+@settings(max_examples=10)
+@given(st.integers(0, 999), st.integers(1, 6))
+def test_unsureness_is_that_of_least_squares_with_one_row_in_twenty(seed, k):
+    terms, new = noise(ROWS, k, seed=seed), 30 * noise(5, k, seed=seed + 1)
+    leverage = spread.fit_leverage(terms)
+    weights = (new - terms.mean(axis=0)) @ np.linalg.pinv(terms - terms.mean(axis=0))
+    expected = np.maximum(np.sqrt(20) * np.linalg.norm(weights, axis=1), 1)
+    np.testing.assert_allclose(spread.unsureness(new, leverage), expected, rtol=0.01)
+    assert (spread.unsureness(terms, leverage) == 1).all()
+
+
 RUNNING = np.arange(ROWS) // 25 % 3 > 0
 
 
