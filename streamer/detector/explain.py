@@ -74,6 +74,12 @@ def way(column: str, residual: float) -> str:
     return f"{column} {'below' if residual < 0 else 'above'}"
 
 
+def drift_ways(drift: Drift, names: tuple[str, ...], least: float) -> dict[str, float]:
+    """The size of each way in which a drift scores above `least`."""
+    shifts = zip(names, (drift.observed - drift.expected).tolist(), drift.scores, strict=True)
+    return {way(name, shift): abs(shift) for name, shift, score in shifts if score > least}
+
+
 def drift_contributions(
     layout: Layout, drift: Drift, names: tuple[str, ...], named: Sequence[str] = ()
 ) -> list[Contribution]:

@@ -221,6 +221,7 @@ class Case(msgspec.Struct, kw_only=True):
     def resembles(self, earlier: "Case") -> bool:
         """Whether the key's earlier novelty departed in the way that opened this one."""
         alike = bool(self.leads) and self.leads[0] in earlier.departures
+        alike &= earlier.kind == "novelty"
         return alike and earlier is not self and earlier.key == self.key
 
     def is_within(self, earlier: "Case") -> bool:

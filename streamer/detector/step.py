@@ -349,14 +349,18 @@ def _judge(
         # If this row is ever learned as normal, it is with the trend that it would have had.
         trend = expected[OUTER, j] + (trend + beyond) * spreads[OUTER, j]
         note[TREND, at] = centres[j] + column["scale"] * trend
-        # A fleet's median has not moved while its keys scatter more.
+        # A fleet's median has not moved while its keys scatter more. A relation cancels that as
+        # far as it narrows the spread, and as the keys are near enough for it to be a line.
+        scatter = 0.0
         if math.isnan(siblings[j]) and note[RADIUS, at] > 0:
-            least = max(least, _FLEET_RADII * note[RADIUS, at] / column["scale"])
+            scatter = _FLEET_RADII * note[RADIUS, at] / column["scale"]
+        uncancelled = min(max(spreads[INNER, j] / spreads[OUTER, j], 2 * scatter), 1)
+        leasts = max(least, scatter), max(least, scatter * uncancelled)
         if not column["input"]:
             means = expected[OUTER, j], expected[INNER, j]
             widths = spreads[OUTER, j], spreads[INNER, j]
             holds = _follow(
-                column, own, x[j], means, widths, least, unsure, scorer.sequential, note[:, at]
+                column, own, x[j], means, widths, leasts, unsure, scorer.sequential, note[:, at]
             )
             note[EXPECTED, at] = centres[j] + column["scale"] * note[EXPECTED, at]
             note[SPREAD, at] *= column["scale"]
@@ -613,14 +617,15 @@ def _follow(
     x: float,
     expected: tuple[float, float],
     spreads: tuple[float, float],
-    least: float,
+    leasts: tuple[float, float],
     unsure: float,
     sequential: bool,
     note: Floats,
 ) -> float:
     """Move a column's signals on, and note its strength and its one expected value, scaled.
 
-    Returns the strength of the signals that keep an incident open, which a jump does not.
+    Each of the pairs is of the outer and the inner regression. A residual below its `leasts` is
+    none. Returns the strength of the signals that keep an incident open, which a jump does not.
     """
     note[EXPECTED], note[SPREAD], note[STRENGTH] = expected[INNER], spreads[INNER], 0
     note[BLAME] = 0
@@ -628,7 +633,7 @@ def _follow(
         return 0.0
     scale, hold, left, now = column["scale"], 0.0, 0.0, 0.0
     for which in (INNER, OUTER):
-        left = _less(x - expected[which], own["baseline"][which] / scale)
+        left, least = _less(x - expected[which], own["baseline"][which] / scale), leasts[which]
         now, strength = 0.0 if abs(left) < least else left / spreads[which], note[STRENGTH]
         if sequential and not column["category"]:
             limits = own["limits"]

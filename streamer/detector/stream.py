@@ -134,6 +134,10 @@ class Memory(msgspec.Struct, kw_only=True):
     """In the shared stream, where `detector.peers` is `always`."""
     members: list[str] | None = None
     """The keys of a fleet, whose median this stream is."""
+    nearing: dict[str, float] = {}
+    """The ways in which that median's last record came near a limit, with no incident open."""
+    drifts: dict[str, float] = {}
+    """Likewise for its last measure of drift, with or without one."""
 
 
 class Stream:

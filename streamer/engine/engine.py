@@ -251,9 +251,8 @@ class Engine:
         levels = list(batch.siblings.levels) if batch.siblings else []
         odd = dict(batch.siblings.odd) if batch.siblings else {}
         for name in {*batch.siblings.fleets} & self._streams.keys() if batch.siblings else ():
-            if name and (incident := self._streams[name].incident("novelty")):
-                departures = self._streams[name].memory.cases.by_id[incident.id].departures
-                work.shared_causes[name] = [SharedCause(0, dict(departures))]
+            if name and self._streams[name].id < 0:
+                work.shared_causes[name] = [SharedCause.of(self._streams[name], 0)]
         while start < len(batch):
             ids = self._find_streams(batch, start, min(odd, default=len(batch)) + 1)
             shared = self._streams.get(None)
@@ -407,7 +406,7 @@ class Engine:
         recent = self._roster.clock.now - live.heads["time"][0] < usual
         if idle := live.swept == stream.seen and not recent:
             self._ledger.resolve_each(stream, stream.memory.incidents, "idle", place)
-            place.work.shared_causes.get(stream.key or "", []).append(SharedCause(place.row, None))
+            place.work.note_fleet(stream, place.row)
         live.swept, stream.changed = stream.seen, True
         return idle
 

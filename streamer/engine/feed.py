@@ -12,7 +12,7 @@ from streamer.detector.peers import Peers
 from streamer.detector.stream import Stream
 from streamer.engine import novelty
 from streamer.engine.ledger import Ledger
-from streamer.engine.output import Cursor, Work
+from streamer.engine.output import Cursor, Scored, Work
 from streamer.engine.review import Reviews
 from streamer.model.arrays import Ints
 from streamer.records import Batch, Feature
@@ -117,7 +117,7 @@ class Feeder:
             theirs = rows[~work.uses_shared_model[rows]]
             kept = work.arrays.scores[theirs], work.arrays.strengths[theirs]
         stepped = stream.step(work.boxed, rows, places.own)
-        scored = novelty.Scored(stream, work, stepped, places.own)
+        scored = Scored(stream, work, stepped, places.own)
         if work.levels:
             memory.members = list(dict.fromkeys(work.levels[rows[-1]].members))
         if places.categories:
@@ -130,7 +130,7 @@ class Feeder:
             work.filled += stepped.gaps
             if not stream.scorer:
                 work.uses_shared_model[rows] = True
-        if memory.incidents or (stream.scorer and (stepped.notable or shared)):
+        if memory.incidents or (stream.scorer and (stepped.notable or shared or work.levels)):
             novelty.follow(self._ledger, scored)
         if memory.silent or stepped.notable:
             novelty.follow_sensors(self._ledger, scored)
@@ -139,7 +139,7 @@ class Feeder:
         if work.bands:
             self._fill_bands(scored)
 
-    def _among_peers(self, scored: novelty.Scored) -> None:
+    def _among_peers(self, scored: Scored) -> None:
         """Other keys' records only teach the shared stream. A key in warm-up gets some leeway."""
         stream, work, stepped = scored.stream, scored.work, scored.stepped
         rows, notes, results = stepped.rows, stepped.notes, stepped.results
@@ -159,7 +159,7 @@ class Feeder:
         work.arrays.strengths[rows] = results[:, s.HIGHEST]
         results[~work.uses_shared_model[rows]] = 0
 
-    def _learn_texts(self, scored: novelty.Scored) -> None:
+    def _learn_texts(self, scored: Scored) -> None:
         """To name a category's usual value, which is among the first to be seen."""
         stream, texts, known = scored.stream, scored.stream.memory.texts, scored.work.batch.texts
         watched = stream.memory.model.names if stream.memory.model else ()
@@ -168,7 +168,7 @@ class Feeder:
             if len(texts) < _MOST_TEXTS and code in known and code not in texts:
                 texts[int(code)], stream.revised = known[code], True
 
-    def _fill_bands(self, scored: novelty.Scored) -> None:
+    def _fill_bands(self, scored: Scored) -> None:
         layout, work, notes, rows = (
             scored.stream.layout,
             scored.work,

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from streamer.detector.explain import drift_contributions
+from streamer.detector.explain import drift_contributions, drift_ways
 from streamer.detector.incidents import Case, Cause, Incident, identifier, rounded
 from streamer.detector.stream import Stream
 from streamer.engine.output import Cursor
 from streamer.engine.policy import Policy
 from streamer.engine.roster import COVERED, SETTLED_AFTER, SILENT, Roster
+from streamer.engine.shared_cause import explains_drift
 from streamer.events import Contribution, Event, Reason
 from streamer.model.arrays import DAY
 from streamer.model.drift import HOLD, Drift
@@ -69,10 +70,8 @@ class Ledger:
         stream.revised = True
         return incident
 
-    def raise_peak(self, stream: Stream, incident: Incident, score: float, place: Cursor) -> None:
+    def raise_peak(self, stream: Stream, incident: Incident, score: float) -> None:
         if score > incident.peak:
-            if incident.kind != "novelty" and not incident.peak:
-                place.work.peaks.append((0.0, math.inf))
             incident.peak = stream.memory.cases.by_id[incident.id].score = score
 
     def tell(
@@ -80,6 +79,8 @@ class Ledger:
     ) -> None:
         work, row = place
         time = place.time if time is None else time
+        if incident.kind != "novelty" and not incident.latest:
+            work.peaks.append((0.0, math.inf))
         work.events.append((row, incident.tell(work.source(row), time, stream.memory.version)))
         stream.memory.cases.by_id[incident.id].opened = incident.start
         stream.revised = True
@@ -122,6 +123,9 @@ class Ledger:
         learner, seen, score = stream.memory.learner, stream.seen, float(drift.scores.max())
         incident, learner.drift_score = stream.incident("drift"), score
         least = 1 if stream.memory.members is None else _FLEET_DRIFT
+        if stream.memory.members is not None:
+            stream.memory.drifts = drift_ways(drift, names, HOLD)
+            place.work.note_fleet(stream, place.row)
         if not (incident or (drift.confirmed and score > least)):
             return
         features = drift_contributions(stream.layout, drift, names)
@@ -133,11 +137,15 @@ class Ledger:
             incident.features = drift_contributions(stream.layout, drift, names, named) or features
         incident.records, stream.revised = max(incident.last - incident.first, 1), True
         incident.keys = self.unmuted(stream.memory.members or (), place.time)
+        if not incident.latest:
+            own, case = drift_ways(drift, names, 1), stream.memory.cases.by_id[incident.id]
+            incident.withheld = "fleet" if explains_drift(own, case, place) else None
         if score > _DRIFT_GROWTH * incident.peak:
             incident.grown_at = seen
-            self.raise_peak(stream, incident, score, place)
-        if not incident.latest or score > _DRIFT_WORSE * incident.latest.score:
-            self.raise_peak(stream, incident, score, place)
+            self.raise_peak(stream, incident, score)
+        worse = not incident.latest or score > _DRIFT_WORSE * incident.latest.score
+        if worse and not incident.withheld:
+            self.raise_peak(stream, incident, score)
             self.tell(stream, incident, place)
         elif learner.seconds(seen - incident.last) >= _DRIFT_CALM:
             self.resolve(stream, incident, "recovered", place)
@@ -158,7 +166,7 @@ class Ledger:
             features = [Contribution(name, rounded(own), rounded(theirs), 1.0, count)]
             incident = self.open(stream, "odd one out", place, stream.seen, features)
             incident.records = 1
-            self.raise_peak(stream, incident, score, place)
+            self.raise_peak(stream, incident, score)
             self.tell(stream, incident, place)
 
     def unmuted(self, keys: Sequence[str], time: float) -> list[str]:
@@ -188,7 +196,7 @@ class Ledger:
             incident.records = max(len(covered), 1)
             incident.tally({SILENT_KEYS: {one.key or "": 1 for one in covered}} if covered else {})
             incident.last_time = since + seconds
-            self.raise_peak(stream, incident, seconds / max(gap, 1e-3), place)
+            self.raise_peak(stream, incident, seconds / max(gap, 1e-3))
             self.tell(stream, incident, place, incident.last_time)
 
     def _expected(self, stream: Stream) -> bool:

@@ -1,12 +1,9 @@
 """From a stream's scored records to its incidents of novelty and of silent sensors.
 
-This runs only for records that have come near a limit, or whose stream has an open incident.
+This runs only for records that have come near a limit, or whose stream has an open incident or
+is a fleet's.
 """
 
-import math
-from bisect import bisect_right
-
-import msgspec
 import numpy as np
 
 from streamer.detector import explain
@@ -21,12 +18,12 @@ from streamer.detector.incidents import (
     rounded,
     timestamp,
 )
-from streamer.detector.stream import Stepped, Stream
+from streamer.detector.stream import Stream
 from streamer.engine.ledger import Ledger
-from streamer.engine.output import Cursor, SharedCause, Work
+from streamer.engine.output import Scored
+from streamer.engine.shared_cause import explains_record, note_nearing
 from streamer.events import VERSION, Anomaly, Contribution, Withheld
-from streamer.model.arrays import HOUR, Floats, Ints, Rows, select
-from streamer.model.expectation import INNER
+from streamer.model.arrays import HOUR, Floats, Rows
 
 _LONGER = 10
 """An update is sent when the records have grown by this factor, or the peak by `WORSE`."""
@@ -36,24 +33,6 @@ _MOST_OPEN = 256
 """Incidents of the shared stream that are open at once. Further keys join the newest."""
 
 
-class Scored(msgspec.Struct, gc=False):
-    """One stream's consecutive records."""
-
-    stream: Stream
-    work: Work
-    stepped: Stepped
-    places: Ints
-    """Of the stream's columns among the batch's features."""
-
-    def place(self, index: int) -> Cursor:
-        return Cursor(self.work, int(self.stepped.rows[index]))
-
-    def contributions(self, index: int) -> list[Contribution]:
-        batch, note = self.work.batch, self.stepped.notes[index]
-        count = int(batch.siblings.counts[self.stepped.rows[index]]) if batch.siblings else 0
-        return explain.contributions(self.stream, note, batch.texts, count)
-
-
 def follow(ledger: Ledger, scored: Scored) -> None:
     """Open, update and resolve incidents, and note why a high score opens none."""
     stream, work, stepped = scored.stream, scored.work, scored.stepped
@@ -61,6 +40,8 @@ def follow(ledger: Ledger, scored: Scored) -> None:
     results, times = stepped.results.tolist(), work.batch.times[stepped.rows].tolist()
     novelties = {one.key: one for one in stream.novelties()}
     for index, (score, strength, hold) in enumerate(results):
+        if work.levels and not novelties:
+            note_nearing(scored, index, strength)
         if not (novelties or strength > 1 or score > s.FAR_ABOVE):
             continue
         place, position = scored.place(index), stepped.first + index
@@ -83,8 +64,7 @@ def follow(ledger: Ledger, scored: Scored) -> None:
                 shared or one.is_over(position, times[index], _flaps(stream, one), own)
             ):
                 ledger.resolve(stream, novelties.pop(one.key), "recovered", place)
-                if work.levels:
-                    work.end_shared_cause(key, place.row)
+                work.note_fleet(stream, place.row)
     for name, which in taken.items():
         rows = Rows(
             stepped.notes[which, :4], stepped.first + np.array(which), np.array(times)[which]
@@ -120,11 +100,11 @@ def _extend(ledger: Ledger, scored: Scored, incident: Incident, index: int) -> N
         incident.tally(batch.context[place.row])
     if score > peak and incident.tallies:
         incident.example = int(batch.offsets[place.row])
-    ledger.raise_peak(stream, incident, score, place)
+    ledger.raise_peak(stream, incident, score)
     ways = explain.departures(stream.layout, note) if beyond else []
     if beyond:
         case.end = float(scored.work.arrays.local[place.row])
-        case.start = case.end - _waited(stream, note) if incident.records == 1 else case.start
+        case.start = case.end - _time_apart(stream, note) if incident.records == 1 else case.start
         for rank, (strength, way, size) in enumerate(ways):
             case.departures[way] = max(case.departures.get(way, 0), size)
             if way not in case.leads and (strength > WORSE or not (rank or case.leads)):
@@ -132,8 +112,7 @@ def _extend(ledger: Ledger, scored: Scored, incident: Incident, index: int) -> N
     count = len(incident.keys)
     if scored.work.levels and beyond:
         _join_keys(ledger, scored, incident, index)
-        causes = scored.work.shared_causes[incident.key]
-        causes.append(SharedCause(scored.work.levels[place.row].row, dict(case.departures)))
+        scored.work.note_fleet(stream, place.row)
 
     if told := incident.latest:
         place.work.peaks += [(peak, score)] * (score > peak)
@@ -159,7 +138,7 @@ def _extend(ledger: Ledger, scored: Scored, incident: Incident, index: int) -> N
         ledger.tell(stream, incident, place)
 
 
-def _waited(stream: Stream, note: Floats) -> float:
+def _time_apart(stream: Stream, note: Floats) -> float:
     """Seconds for which a record that opens an incident has already been apart from siblings."""
     lead = int(np.nanargmax(note[s.STRENGTH]))
     if abs(note[s.SIGNAL, lead]) != s.APART:
@@ -179,7 +158,7 @@ def _withholding(
             return "fleet"
     if scored.work.batch.siblings:
         leads = {int(np.nanargmax(note[s.STRENGTH])), *np.flatnonzero(note[s.STRENGTH] > WORSE)}
-        shared = [lead for lead in leads if _has_shared_cause(scored, index, lead)]
+        shared = [lead for lead in leads if explains_record(scored, incident, index, lead)]
         if len(shared) == len(leads):
             return "fleet"
         # The key's own incident names the rest.
@@ -193,42 +172,6 @@ def _withholding(
         if nobody or incident.peak <= ledger.policy.rules(incident.key).min_score
         else None
     )
-
-
-def _has_shared_cause(scored: Scored, index: int, lead: int) -> bool:
-    """Whether this record's departure is its fleet's, and so for the fleet's stream to tell of.
-
-    It is if a relation has broken, but the siblings are clearly where the key is. While the fleet
-    has an incident, it is enough that they are near or further that way, or that the key has stayed
-    where they were.
-    """
-    siblings, layout = scored.work.batch.siblings, scored.stream.layout
-    row, note = int(scored.stepped.rows[index]), scored.stepped.notes[index]
-    assert siblings
-    observed = float(note[s.OBSERVED, lead])
-    expected = float(layout.in_units(note[s.EXPECTED])[layout.owners[lead]])
-    implied, scatter = select(siblings.table[row, 2:], scored.places[[lead]]).ravel().tolist()
-    own, apart = abs(observed - expected), abs(observed - implied)
-    inner = abs(note[s.SIGNAL, lead]) in (s.FAST + INNER, s.SLOW + INNER)
-    if inner and apart < own / WORSE and explain.BAND * scatter < own:
-        return True
-    causes = scored.work.shared_causes.get(siblings.fleets[row] or "", [])
-    at = bisect_right(causes, row, key=lambda cause: cause.row)
-    if not at or (departures := causes[at - 1].departures) is None:
-        return False
-    residual = float(note[s.VALUE, lead] - note[s.EXPECTED, lead])
-    if abs(residual) < explain.BAND * note[s.SPREAD, lead]:
-        return True
-    along, against = (
-        departures.get(explain.way(layout.names[lead], r), 0) for r in (residual, -residual)
-    )
-    if inner and abs(implied - expected) < own / WORSE and not 0 < along < 4 * abs(residual):
-        return False  # Its siblings and its other features agree on where it should be.
-    if along and (implied - observed) * residual > 0:
-        return True
-    near = max(own / WORSE, max(along, against) / 4)
-    near = math.hypot(near, explain.BAND * scatter) if along or against else near
-    return bool(apart < near or against / WORSE < abs(residual) < against * WORSE)
 
 
 def _join_keys(ledger: Ledger, scored: Scored, incident: Incident, index: int) -> None:
@@ -274,14 +217,14 @@ def follow_sensors(ledger: Ledger, scored: Scored) -> None:
             # The gap has grown since the last event by as many records as have passed.
             length = incident.grown_at + position - incident.last - 1
             score, incident.features = _silent_sensors(stream, silent * float(length))
-            ledger.raise_peak(stream, incident, score, place)
+            ledger.raise_peak(stream, incident, score)
             ledger.resolve(stream, incident, "recovered", place)
         elif (now & ~silent).any():
             score, features = _silent_sensors(stream, np.where(now, absent[index], 0))
             incident = incident or ledger.open(stream, "silent sensor", place, position, features)
             incident.features, incident.records = features, incident.records + 1
             incident.last, incident.grown_at = position, int(absent[index][now].max())
-            ledger.raise_peak(stream, incident, score, place)
+            ledger.raise_peak(stream, incident, score)
             ledger.tell(stream, incident, place)
 
 

@@ -1,16 +1,19 @@
 """What comes of a batch, and the notes from which that is put together."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
+import msgspec
 import numpy as np
 
 from streamer.compiled import boxed
+from streamer.detector import explain
 from streamer.detector.incidents import source_at
-from streamer.detector.stream import batch_arrays
-from streamer.events import Anomaly, Event, Source, Withheld
-from streamer.model.arrays import Floats
+from streamer.detector.stream import Stepped, Stream, batch_arrays
+from streamer.events import Anomaly, Contribution, Event, Source, Withheld
+from streamer.model.arrays import Floats, Ints
 from streamer.records import Batch, Level
 
 
@@ -49,10 +52,19 @@ class Output:
 
 
 class SharedCause(NamedTuple):
-    """From a row of a batch on, the ways in which a fleet departs. None once it has no incident."""
+    """From a row of a batch on, the ways in which a fleet departs and has drifted, and how far."""
 
     row: int
-    departures: dict[str, float] | None
+    departures: dict[str, float]
+    opened: bool
+    """Whether the fleet has a novelty, or only nears one."""
+    drifts: dict[str, float]
+
+    @classmethod
+    def of(cls, fleet: Stream, row: int) -> Self:
+        memory, incident = fleet.memory, fleet.incident("novelty")
+        departures = memory.cases.by_id[incident.id].departures if incident else memory.nearing
+        return cls(row, dict(departures), incident is not None, memory.drifts)
 
 
 class Work:
@@ -90,8 +102,18 @@ class Work:
     def source(self, row: int) -> Source:
         return source_at(self._origin, int(self.batch.offsets[row]))
 
-    def end_shared_cause(self, fleet: str, row: int) -> None:
-        self.shared_causes[fleet].append(SharedCause(self.levels[row].row, None))
+    def note_fleet(self, stream: Stream, row: int) -> None:
+        """Let the keys know how a stream departs from this row on, if it is their fleet's."""
+        if stream.id < 0 and stream.key in self.shared_causes:
+            cause = SharedCause.of(stream, self.levels[row].row if self.levels else row)
+            self.shared_causes[stream.key].append(cause)
+
+    def shared_cause(self, row: int) -> SharedCause:
+        """That of the record's fleet, as it then was."""
+        fleet = self.batch.siblings.fleets[row] if self.batch.siblings else None
+        causes = self.shared_causes.get(fleet or "", [])
+        at = bisect_right(causes, row, key=lambda cause: cause.row)
+        return causes[at - 1] if at else SharedCause(0, {}, False, {})
 
     def take_events(self) -> list[Event]:
         """For one record that is replaced again and again. What else was noted is dropped."""
@@ -126,3 +148,21 @@ class Cursor(NamedTuple):
     @property
     def time(self) -> float:
         return float(self.work.batch.times[self.row])
+
+
+class Scored(msgspec.Struct, gc=False):
+    """One stream's consecutive records."""
+
+    stream: Stream
+    work: Work
+    stepped: Stepped
+    places: Ints
+    """Of the stream's columns among the batch's features."""
+
+    def place(self, index: int) -> Cursor:
+        return Cursor(self.work, int(self.stepped.rows[index]))
+
+    def contributions(self, index: int) -> list[Contribution]:
+        batch, note = self.work.batch, self.stepped.notes[index]
+        count = int(batch.siblings.counts[self.stepped.rows[index]]) if batch.siblings else 0
+        return explain.contributions(self.stream, note, batch.texts, count)

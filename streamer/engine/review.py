@@ -263,7 +263,7 @@ class Reviews:
             # What is left of a novelty that has recovered is no fault that goes on. Nor is what a
             # stream of a day or two does for the first time.
             assert learner.departure
-            sudden = bool(stream.novelties()) or (
+            sudden = any(one.withheld != "fleet" for one in stream.novelties()) or (
                 not learner.departure.alerted and bool(learner.reference())
             )
             for incident in stream.novelties() if stream.key is not None else ():
@@ -272,8 +272,7 @@ class Reviews:
                     window, stream.layout.names, _UNDO_ROWS
                 )
             self._ledger.resolve_each(stream, stream.novelties(), "new_normal", place)
-            if place.work.levels and stream.key:
-                place.work.end_shared_cause(stream.key, place.row)
+            place.work.note_fleet(stream, place.row)
             self._adopt(stream)
             return Request(immediate=True, drift=True, sudden=sudden)
         if real:

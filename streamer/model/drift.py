@@ -11,6 +11,7 @@ from streamer.model.cycles import Cycle, local_seconds
 from streamer.model.expectation import (
     INNER,
     OUTER,
+    SIBLINGS,
     Expectation,
     Predicted,
     fit_expectation,
@@ -109,6 +110,8 @@ def _measure(
     judged = judged & (np.isfinite(rows.values[which]).sum(axis=0) >= _LEAST_ROWS)
     shifts = medians((seen.values - seen.expected).swapaxes(0, 1)[which])
     sizes = np.abs(medians(seen.deviations.swapaxes(0, 1)[which]))
+    # What reads as its siblings imply has moved with them, if at all: that is the fleet's to tell.
+    judged &= (old.outer[:, SIBLINGS] == 0) | (2 * np.abs(shifts[OUTER]) > np.abs(shifts[INNER]))
     # A feature that leaves its partners gives them inner residuals too, which are its own.
     first = int(np.argmax(sizes[INNER] * judged))
     left = shifts[INNER] + shifts[INNER, first] * old.inner[first]

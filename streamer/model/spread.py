@@ -136,7 +136,7 @@ def fit_widening(state: Floats, residuals: Floats, wanted: Mask) -> Floats:
     chance = _CHANCE * 2 * d / n * variance / np.maximum((slopes * moments).sum(axis=0), 1e-12)
     slopes *= (wanted & (chance < (1 - alike) / (1 + alike))) * (1 - chance)  # As James and Stein.
     if not slopes.any():
-        return slopes[:0]
+        return np.zeros((0, d))
     fitted = (slopes.T @ centred.T).T
     least, most = quantile(fitted, _NARROWEST), fitted.max(axis=0)
     # Residuals that are divided by their widths keep their size.

@@ -134,6 +134,48 @@ def test_a_key_that_a_shared_cause_moves_less_opens_no_incident_of_its_own():
     assert (fleet.key, fleet.keys) == ("@fleet", KEYS)
 
 
+def related(extra, seed=0):
+    """Each key's load differs a little. Three features follow it, and the last gets `extra`."""
+    flow = LOAD[:, None] + 0.6 * noise(len(TIMES), len(KEYS), 0.85, seed)
+    errors = noise(len(TIMES), 3 * len(KEYS), seed=seed + 50).reshape(-1, len(KEYS), 3)
+    values = flow[..., None] + 0.15 * errors
+    values[..., 2] += extra
+    return values
+
+
+RISING = np.interp(TIMES, TIMES[0] + 86400 * np.array([10.3, 10.5, 10.6, 10.61]), [0, 5, 5, 0])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_keys_that_see_a_gradual_cause_before_their_fleet_does_wait_for_it(seed):
+    plant = Plant().send(*records(related(RISING[:, None], seed)))
+    (fleet,) = plant.opened(after=10)
+    assert (fleet.key, fleet.features[0].name, plant.events[-1].keys) == ("@fleet", "f2", KEYS)
+    assert day_of(fleet) < 10.4
+
+
+def drifts(values):
+    opened = Plant().send(*records(values)).opened()
+    return sorted((one.key, one.features[0].name) for one in opened if one.kind == "drift")
+
+
+@pytest.mark.parametrize("in_a_relation", [False, True])
+def test_a_shared_cause_that_lasts_is_one_drift_and_a_keys_own_another(in_a_relation):
+    lasting = during(TIMES, 7, 8, 999)
+    values = related(8 * lasting[:, None]) if in_a_relation else readings()
+    values[lasting, :, 1] -= not in_a_relation
+    shared = "f2" if in_a_relation else "f1"
+    assert drifts(values) == [("@fleet", shared)]
+    values[lasting, 2, 1] -= 10
+    assert drifts(values) == [("@fleet", shared), ("k2", "f1")]
+
+
+def test_slow_wear_of_all_keys_is_one_drift():
+    values = readings()
+    values[..., 1] -= np.interp(TIMES, TIMES[[6 * 144, -1]], [0, 0.2])[:, None]
+    assert drifts(values) == [("@fleet", "f1")]
+
+
 def test_a_fleets_incident_leaves_out_keys_that_did_not_move_are_muted_or_ask_for_more():
     values = readings()
     values[during(TIMES, 10, 8, 5), 1:, 1] -= 1
@@ -159,6 +201,13 @@ def test_batch_sizes_and_restarts_change_nothing(cuts):
     assert plant.events == whole.events
     assert list(plant.scores) == list(whole.scores)
     np.testing.assert_array_equal(list(plant.scores.values()), list(whole.scores.values()))
+
+
+def test_nor_do_they_while_keys_wait_for_their_fleet_or_drift_with_it():
+    sent, plant = records(related((RISING + 8 * during(TIMES, 7, 8, 30))[:, None])), Plant()
+    for stop in [*range(8 * 1120, 8 * 1300, 51), *range(8 * 1485, 8 * 1500, 5)]:
+        plant.send(*sent, stop).restart()
+    assert plant.send(*sent).events == Plant().send(*sent).events
 
 
 @cache
