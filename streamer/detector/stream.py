@@ -138,6 +138,8 @@ class Memory(msgspec.Struct, kw_only=True):
     """The ways in which that median's last record came near a limit, with no incident open."""
     drifts: dict[str, float] = {}
     """Likewise for its last measure of drift, with or without one."""
+    drift_told: bool = False
+    """Whether the fleet had a drift open after that measure."""
 
 
 class Stream:

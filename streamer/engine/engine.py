@@ -329,8 +329,8 @@ class Engine:
             medians = Batch(values, times, offsets, items, index, [name], {}, features)
             part = Work(medians, self._origin, self._timezone, siblings=pairs)
             part.levels, part.shared_causes, part.peaks = levels, work.shared_causes, work.peaks
-            work.shared_causes.setdefault(name, [])
             if (stream := self._stream(name, fleet=True)).id < 0:
+                work.shared_causes.setdefault(name, [SharedCause.of(stream, rows[0])])
                 yield from self._feeder.feed(part, [(stream, np.arange(len(rows)))])
             work.events += [(rows[row], event) for row, event in part.events]
 
@@ -406,6 +406,9 @@ class Engine:
         recent = self._roster.clock.now - live.heads["time"][0] < usual
         if idle := live.swept == stream.seen and not recent:
             self._ledger.resolve_each(stream, stream.memory.incidents, "idle", place)
+            memory = stream.memory
+            stream.revised |= bool(memory.nearing or memory.drifts)
+            memory.nearing, memory.drifts = {}, {}
             place.work.note_fleet(stream, place.row)
         live.swept, stream.changed = stream.seen, True
         return idle

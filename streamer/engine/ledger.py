@@ -123,10 +123,12 @@ class Ledger:
         learner, seen, score = stream.memory.learner, stream.seen, float(drift.scores.max())
         incident, learner.drift_score = stream.incident("drift"), score
         least = 1 if stream.memory.members is None else _FLEET_DRIFT
+        drifting = incident is not None or (drift.confirmed and score > least)
         if stream.memory.members is not None:
             stream.memory.drifts = drift_ways(drift, names, HOLD)
+            stream.memory.drift_told = drifting
             place.work.note_fleet(stream, place.row)
-        if not (incident or (drift.confirmed and score > least)):
+        if not drifting:
             return
         features = drift_contributions(stream.layout, drift, names)
         incident = incident or self.open(stream, "drift", place, seen, features)
@@ -138,8 +140,10 @@ class Ledger:
         incident.records, stream.revised = max(incident.last - incident.first, 1), True
         incident.keys = self.unmuted(stream.memory.members or (), place.time)
         if not incident.latest:
-            own, case = drift_ways(drift, names, 1), stream.memory.cases.by_id[incident.id]
-            incident.withheld = "fleet" if explains_drift(own, case, place) else None
+            patient = learner.seconds(seen - incident.first) < SETTLED_AFTER
+            case = stream.memory.cases.by_id[incident.id]
+            shared = case.verdict != "real" and explains_drift(drift, names, case, patient, place)
+            incident.withheld = "fleet" if shared else None
         if score > _DRIFT_GROWTH * incident.peak:
             incident.grown_at = seen
             self.raise_peak(stream, incident, score)

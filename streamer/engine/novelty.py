@@ -143,7 +143,8 @@ def _time_apart(stream: Stream, note: Floats) -> float:
     lead = int(np.nanargmax(note[s.STRENGTH]))
     if abs(note[s.SIGNAL, lead]) != s.APART:
         return 0.0
-    records = note[s.STRENGTH, lead] * stream.live.state["limits"][lead, 0, s.APART]
+    below = int(note[s.SIGNAL, lead] < 0)
+    records = note[s.STRENGTH, lead] * stream.live.state["limits"][lead, below, s.APART]
     return stream.memory.learner.seconds(round(records) - 1)
 
 

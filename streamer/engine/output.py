@@ -59,12 +59,13 @@ class SharedCause(NamedTuple):
     opened: bool
     """Whether the fleet has a novelty, or only nears one."""
     drifts: dict[str, float]
+    drift_told: bool
 
     @classmethod
     def of(cls, fleet: Stream, row: int) -> Self:
         memory, incident = fleet.memory, fleet.incident("novelty")
         departures = memory.cases.by_id[incident.id].departures if incident else memory.nearing
-        return cls(row, dict(departures), incident is not None, memory.drifts)
+        return cls(row, dict(departures), incident is not None, memory.drifts, memory.drift_told)
 
 
 class Work:
@@ -113,7 +114,7 @@ class Work:
         fleet = self.batch.siblings.fleets[row] if self.batch.siblings else None
         causes = self.shared_causes.get(fleet or "", [])
         at = bisect_right(causes, row, key=lambda cause: cause.row)
-        return causes[at - 1] if at else SharedCause(0, {}, False, {})
+        return causes[at - 1] if at else SharedCause(0, {}, False, {}, False)
 
     def take_events(self) -> list[Event]:
         """For one record that is replaced again and again. What else was noted is dropped."""

@@ -7,6 +7,7 @@ from streamer.detector import step as s
 from streamer.detector.incidents import WORSE, Case, Incident
 from streamer.engine.output import Cursor, Scored
 from streamer.model.arrays import select
+from streamer.model.drift import Drift
 from streamer.model.expectation import INNER
 
 _WAITED_RECORDS = 3
@@ -41,7 +42,7 @@ def explains_record(scored: Scored, incident: Incident, index: int, lead: int) -
     inner = abs(note[s.SIGNAL, lead]) in (s.FAST + INNER, s.SLOW + INNER)
     if inner and apart < own / WORSE and explain.BAND * scatter < own:
         return True
-    _, departures, opened, _ = scored.work.shared_cause(row)
+    _, departures, opened, _, _ = scored.work.shared_cause(row)
     residual = float(note[s.VALUE, lead] - note[s.EXPECTED, lead])
     along, against = (
         departures.get(explain.way(layout.names[lead], r), 0) for r in (residual, -residual)
@@ -63,9 +64,23 @@ def explains_record(scored: Scored, incident: Incident, index: int, lead: int) -
     return bool(apart < near or against / WORSE < abs(residual) < against * WORSE)
 
 
-def explains_drift(ways: dict[str, float], case: Case, place: Cursor) -> bool:
-    """Whether a key has drifted only as its fleet has, which the `case` keeps in mind."""
-    _, departures, opened, drifts = place.work.shared_cause(place.row)
-    for way, size in [*drifts.items(), *(departures.items() if opened else ())]:
-        case.departures[way] = max(case.departures.get(way, 0), size)
-    return all(size < WORSE * case.departures.get(way, 0) for way, size in ways.items())
+def explains_drift(
+    drift: Drift, names: tuple[str, ...], case: Case, patient: bool, place: Cursor
+) -> bool:
+    """Whether a key has drifted only as its fleet has.
+
+    The `case` keeps the drift that the fleet has told of. While the key is `patient`, it also waits
+    for one that the fleet nears, and for the end of the fleet's novelty.
+    """
+    cause = place.work.shared_cause(place.row)
+    if cause.drift_told:
+        case.departures = _furthest(case.departures, cause.drifts)
+    known = case.departures
+    if patient:
+        known = _furthest(known, cause.drifts, cause.departures if cause.opened else {})
+    own = explain.drift_ways(drift, names, 1)
+    return bool(drift.shared and known) or all(own[way] < WORSE * known.get(way, 0) for way in own)
+
+
+def _furthest(*each: dict[str, float]) -> dict[str, float]:
+    return {way: max(one.get(way, 0) for one in each) for ways in each for way in ways}

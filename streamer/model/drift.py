@@ -43,6 +43,8 @@ class Drift(NamedTuple):
     expected: Floats
     confirmed: bool = False
     """Whether a feature that has drifted was over `HOLD` that way in the segment before."""
+    shared: bool = False
+    """Whether all that has moved still reads as the key's siblings imply."""
 
 
 def measure_drift(
@@ -89,11 +91,30 @@ def measure_drift(
         enough = np.bincount(segments, seen.modes == mode) >= np.maximum(sizes // 4, _LEAST_ROWS)
         parts = [(seen.modes == mode) & (segments == number) for number in np.flatnonzero(enough)]
         if judged.any() and parts:
-            found = [_measure(old, rows, seen, one, judged, least, adopted) for one in parts[-2:]]
+            found = [_own_first(old, rows, seen, one, judged, least, adopted) for one in parts[-2:]]
             ways = sum(np.sign(one.observed - one.expected) * (one.scores > HOLD) for one in found)
             confirmed = (np.abs(ways) == min(len(recent), 2)) & (found[-1].scores > 1)
             drifts.append(found[-1]._replace(confirmed=bool(confirmed.any())))
     return max(drifts, key=lambda drift: (drift.confirmed, drift.scores.max()), default=None)
+
+
+def _own_first(
+    old: Expectation,
+    rows: Rows,
+    seen: Predicted,
+    which: Mask,
+    judged: Mask,
+    least: Floats,
+    adopted: bool,
+) -> Drift:
+    """A drift of the features that have left their siblings, if there is one, or else of all."""
+    whole = _measure(old, rows, seen, which, judged, least, adopted)
+    if whole.scores.max() <= HOLD:
+        return whole
+    shifts = np.abs(medians((seen.values - seen.expected).swapaxes(0, 1)[which]))
+    apart = (old.outer[:, SIBLINGS] == 0) | (2 * shifts[OUTER] > shifts[INNER])
+    own = _measure(old, rows, seen, which, judged & apart, least, adopted)
+    return own if own.scores.max() > 1 else whole._replace(shared=bool(own.scores.max() <= HOLD))
 
 
 def _measure(
@@ -110,8 +131,6 @@ def _measure(
     judged = judged & (np.isfinite(rows.values[which]).sum(axis=0) >= _LEAST_ROWS)
     shifts = medians((seen.values - seen.expected).swapaxes(0, 1)[which])
     sizes = np.abs(medians(seen.deviations.swapaxes(0, 1)[which]))
-    # What reads as its siblings imply has moved with them, if at all: that is the fleet's to tell.
-    judged &= (old.outer[:, SIBLINGS] == 0) | (2 * np.abs(shifts[OUTER]) > np.abs(shifts[INNER]))
     # A feature that leaves its partners gives them inner residuals too, which are its own.
     first = int(np.argmax(sizes[INNER] * judged))
     left = shifts[INNER] + shifts[INNER, first] * old.inner[first]
