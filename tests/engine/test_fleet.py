@@ -8,62 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from streamer.detector.siblings import Fleets, Stored
+from streamer.detector.siblings import Fleets
 from streamer.events import Feedback
-from streamer.state import format3
-from tests.support.engine import batch, clock, day_of, during, engine, noise
-
-TIMES, KEYS = clock(12, minutes=10), [f"k{number}" for number in range(8)]
-LOAD = 50 + 8 * noise(len(TIMES), 1, 0.95, seed=9)[:, 0]
-
-
-def readings(sizes=1.0):
-    """(times, keys, 2): a flow that follows the shared load, and a pressure that does not."""
-    errors = noise(len(TIMES), 2 * len(KEYS)).reshape(-1, len(KEYS), 2)
-    flow = LOAD[:, None] * sizes * (1 + 0.005 * errors[..., 0])
-    return np.stack([flow, 4 + 0.02 * errors[..., 1]], axis=2)
-
-
-def records(values, offsets=0.0, sent=True):
-    times = TIMES[:, None] + offsets + np.zeros(len(KEYS))
-    keys, sent = np.tile(KEYS, (len(TIMES), 1)), np.broadcast_to(sent, times.shape)
-    order = np.argsort(
-        np.where(np.abs(times - TIMES[:, None]) > 600, TIMES[:, None], times)[sent], kind="stable"
-    )
-    return values[sent][order], times[sent][order], keys[sent][order]
-
-
-class Plant:
-    def __init__(self, siblings=True, **settings):
-        self.settings, self.fleets, self.engine = (
-            settings,
-            Fleets(100 * siblings),
-            engine(**settings),
-        )
-        self.events, self.scores, self.sent = [], {}, 0
-
-    def send(self, values, times, keys, until=None):
-        rows = slice(self.sent, until)
-        self._score(self.fleets.push(batch(values[rows], self.sent, times[rows], keys[rows])))
-        self.sent = until
-        if until is None:
-            self._score(self.fleets.flush(np.inf))
-        return self
-
-    def restart(self):
-        parts, self.engine = self.engine.dump(whole=True), engine(**self.settings)
-        self.engine.load(parts)
-        self.fleets.state = format3.decode({"": format3.encode(self.fleets.state)}, "", Stored)
-
-    def opened(self, after=7):
-        return [one for one in self.events if one.type == "opened" and day_of(one) > after]
-
-    def _score(self, released):
-        output = self.engine.process(released.batch)
-        self.events += output.events
-        self.scores |= dict(
-            zip(released.batch.offsets.tolist(), output.scores.tolist(), strict=True)
-        )
+from streamer.records import Feature
+from tests.support.engine import batch, day_of, during, noise
+from tests.support.fleet import KEYS, LOAD, TIMES, Plant, readings, records
 
 
 def with_loss(values, key=2, day=10, left=0.9):
@@ -134,48 +83,6 @@ def test_a_key_that_a_shared_cause_moves_less_opens_no_incident_of_its_own():
     assert (fleet.key, fleet.keys) == ("@fleet", KEYS)
 
 
-def related(extra, seed=0):
-    """Each key's load differs a little. Three features follow it, and the last gets `extra`."""
-    flow = LOAD[:, None] + 0.6 * noise(len(TIMES), len(KEYS), 0.85, seed)
-    errors = noise(len(TIMES), 3 * len(KEYS), seed=seed + 50).reshape(-1, len(KEYS), 3)
-    values = flow[..., None] + 0.15 * errors
-    values[..., 2] += extra
-    return values
-
-
-RISING = np.interp(TIMES, TIMES[0] + 86400 * np.array([10.3, 10.5, 10.6, 10.61]), [0, 5, 5, 0])
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_keys_that_see_a_gradual_cause_before_their_fleet_does_wait_for_it(seed):
-    plant = Plant().send(*records(related(RISING[:, None], seed)))
-    (fleet,) = plant.opened(after=10)
-    assert (fleet.key, fleet.features[0].name, plant.events[-1].keys) == ("@fleet", "f2", KEYS)
-    assert day_of(fleet) < 10.4
-
-
-def drifts(values):
-    opened = Plant().send(*records(values)).opened()
-    return sorted((one.key, one.features[0].name) for one in opened if one.kind == "drift")
-
-
-@pytest.mark.parametrize("in_a_relation", [False, True])
-def test_a_shared_cause_that_lasts_is_one_drift_and_a_keys_own_another(in_a_relation):
-    lasting = during(TIMES, 7, 8, 999)
-    values = related(8 * lasting[:, None]) if in_a_relation else readings()
-    values[lasting, :, 1] -= not in_a_relation
-    shared = "f2" if in_a_relation else "f1"
-    assert drifts(values) == [("@fleet", shared)]
-    values[lasting, 2, 1] -= 10
-    assert drifts(values) == [("@fleet", shared), ("k2", "f1")]
-
-
-def test_slow_wear_of_all_keys_is_one_drift():
-    values = readings()
-    values[..., 1] -= np.interp(TIMES, TIMES[[6 * 144, -1]], [0, 0.2])[:, None]
-    assert drifts(values) == [("@fleet", "f1")]
-
-
 def test_a_fleets_incident_leaves_out_keys_that_did_not_move_are_muted_or_ask_for_more():
     values = readings()
     values[during(TIMES, 10, 8, 5), 1:, 1] -= 1
@@ -203,13 +110,6 @@ def test_batch_sizes_and_restarts_change_nothing(cuts):
     np.testing.assert_array_equal(list(plant.scores.values()), list(whole.scores.values()))
 
 
-def test_nor_do_they_while_keys_wait_for_their_fleet_or_drift_with_it():
-    sent, plant = records(related((RISING + 8 * during(TIMES, 7, 8, 30))[:, None])), Plant()
-    for stop in [*range(8 * 1120, 8 * 1300, 51), *range(8 * 1485, 8 * 1500, 5)]:
-        plant.send(*sent, stop).restart()
-    assert plant.send(*sent).events == Plant().send(*sent).events
-
-
 @cache
 def undisturbed():
     return Plant().send(*shared_cause())
@@ -223,12 +123,15 @@ def test_what_siblings_do_not_do_is_no_habit_even_from_the_warm_up_on():
     assert [(one.key, int(day_of(one))) for one in opened] == [("k2", day) for day in range(4, 12)]
 
 
-def test_a_job_is_on_schedule_though_only_its_siblings_show_it_and_so_later():
+@pytest.mark.parametrize(("direction", "size"), [("up", 40), ("down", -40)])
+def test_a_job_is_on_schedule_though_only_its_siblings_show_it_and_so_later(direction, size):
     """Two jumps raise their limit, so later runs pass none until they have long been apart."""
     values = readings()
     for day, hour in ((3, 1), (4, 1), (5, 1.3), (6, 1.3)):
-        values[during(TIMES, day, hour, 3), 2, 0] += 40
-    assert [int(day_of(one)) for one in Plant().send(*records(values)).opened(after=4)] == [4, 5]
+        values[during(TIMES, day, hour, 3), 2, 0] += size
+    plant = Plant()
+    plant.features = [Feature("f0", direction=direction), Feature("f1")]
+    assert [int(day_of(one)) for one in plant.send(*records(values)).opened(after=4)] == [4, 5]
 
 
 def test_the_odd_one_out_is_told_of_once_with_its_siblings_value():
