@@ -53,7 +53,7 @@ _LOOSENESS = 0.15
 """A relation is taken to be off by this much for each scale that the others move, at first."""
 _ROWS_A_REGRESSOR = 8
 """With fewer, the lags are left out."""
-_MOST_SCATTERS = 8
+_MOST_SCATTERS = 16
 """Columns with a scatter of their own, whose widths vary most. Each costs a whole solve."""
 _QUARTILE = 1.15
 """The upper quartile of a Gaussian's size, in deviations."""
