@@ -53,8 +53,6 @@ _LOOSENESS = 0.15
 """A relation is taken to be off by this much for each scale that the others move, at first."""
 _ROWS_A_REGRESSOR = 8
 """With fewer, the lags are left out."""
-_MOST_SCATTERS = 16
-"""Columns with a scatter of their own, whose widths vary most. Each costs a whole solve."""
 _QUARTILE = 1.15
 """The upper quartile of a Gaussian's size, in deviations."""
 
@@ -429,8 +427,7 @@ def _fit_inner(
     wanted = ~(columns["input"] | columns["category"]) & recipe.has("widths")
     widening = spread.fit_widening(state, left, wanted)
     variances = np.square(spread.widths(state, widening)) + np.square(left / _KERNEL)
-    spans = widening[-1] - widening[-2] if len(widening) else np.zeros(d)
-    for j in np.argsort(-spans, kind="stable")[: min(np.count_nonzero(spans), _MOST_SCATTERS)]:
+    for j in np.flatnonzero(widening.any(axis=0)).tolist():
         fits[..., j] = solve(near / variances[:, j])[..., j]  # Student's weights.
     level = np.empty((d, n)).T
     for part, rows in enumerate(parts):

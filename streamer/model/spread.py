@@ -36,6 +36,8 @@ _CHANCE = 3.0
 """A widening must explain this many times what chance would."""
 _MOST_ALIKE = 0.99
 """The highest autocorrelation that counts: such rows tell as much as one in 200."""
+_MOST_COLUMNS = 16
+"""A stream with more has no widths. Each costs a whole solve, and they did not help wider ones."""
 _NARROWEST = 0.1
 """The quantile of the widths seen that is the least, so that no rare state is trusted most."""
 _ALIKE_ROWS = 20
@@ -120,6 +122,8 @@ def fit_widening(state: Floats, residuals: Floats, wanted: Mask) -> Floats:
     or a fault would widen its own band. There are no rows if every width is 1.
     """
     (n, d), own = residuals.shape, np.arange(len(wanted))
+    if d > _MOST_COLUMNS:
+        return np.zeros((0, d))
     sizes = np.minimum(np.abs(residuals), _SIZES[1])
     logs, mean = np.log(sizes + _SIZES[0]), state.mean(axis=0)
     centred = state - mean
