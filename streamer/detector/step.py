@@ -77,6 +77,8 @@ _AGREED = 5.0
 """A reading is apart from its siblings only at this many times their radius of agreement."""
 _FLEET_RADII = 1.5
 """A fleet's median has moved only by more than this many times the radius of its readings."""
+_FLEET_LINEAR = 0.5
+"""Scales of that scatter at which a relation cancels none, as the keys are in different states."""
 ROUGHNESS_WEIGHT = 0.065
 """A new move's weight in a column's roughness, of about 30 records."""
 
@@ -354,13 +356,13 @@ def _judge(
         scatter = 0.0
         if math.isnan(siblings[j]) and note[RADIUS, at] > 0:
             scatter = _FLEET_RADII * note[RADIUS, at] / column["scale"]
-        uncancelled = min(max(spreads[INNER, j] / spreads[OUTER, j], 2 * scatter), 1)
+        uncancelled = min(max(spreads[INNER, j] / spreads[OUTER, j], scatter / _FLEET_LINEAR), 1)
         leasts = max(least, scatter), max(least, scatter * uncancelled)
         if not column["input"]:
             means = expected[OUTER, j], expected[INNER, j]
-            widths = spreads[OUTER, j], spreads[INNER, j]
+            pair = spreads[OUTER, j], spreads[INNER, j]
             holds = _follow(
-                column, own, x[j], means, widths, leasts, unsure, scorer.sequential, note[:, at]
+                column, own, x[j], means, pair, leasts, unsure, scorer.sequential, note[:, at]
             )
             note[EXPECTED, at] = centres[j] + column["scale"] * note[EXPECTED, at]
             note[SPREAD, at] *= column["scale"]

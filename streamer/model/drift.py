@@ -91,30 +91,11 @@ def measure_drift(
         enough = np.bincount(segments, seen.modes == mode) >= np.maximum(sizes // 4, _LEAST_ROWS)
         parts = [(seen.modes == mode) & (segments == number) for number in np.flatnonzero(enough)]
         if judged.any() and parts:
-            found = [_own_first(old, rows, seen, one, judged, least, adopted) for one in parts[-2:]]
+            found = [_measure(old, rows, seen, one, judged, least, adopted) for one in parts[-2:]]
             ways = sum(np.sign(one.observed - one.expected) * (one.scores > HOLD) for one in found)
             confirmed = (np.abs(ways) == min(len(recent), 2)) & (found[-1].scores > 1)
             drifts.append(found[-1]._replace(confirmed=bool(confirmed.any())))
     return max(drifts, key=lambda drift: (drift.confirmed, drift.scores.max()), default=None)
-
-
-def _own_first(
-    old: Expectation,
-    rows: Rows,
-    seen: Predicted,
-    which: Mask,
-    judged: Mask,
-    least: Floats,
-    adopted: bool,
-) -> Drift:
-    """A drift of the features that have left their siblings, if there is one, or else of all."""
-    whole = _measure(old, rows, seen, which, judged, least, adopted)
-    if whole.scores.max() <= HOLD:
-        return whole
-    shifts = np.abs(medians((seen.values - seen.expected).swapaxes(0, 1)[which]))
-    apart = (old.outer[:, SIBLINGS] == 0) | (2 * shifts[OUTER] > shifts[INNER])
-    own = _measure(old, rows, seen, which, judged & apart, least, adopted)
-    return own if own.scores.max() > 1 else whole._replace(shared=bool(own.scores.max() <= HOLD))
 
 
 def _measure(
@@ -126,11 +107,33 @@ def _measure(
     least: Floats,
     adopted: bool,
 ) -> Drift:
-    """Of the rows at `which`. `least` (2, d) is the median residual of a drift, in spreads."""
-    columns = old.columns
+    """Of the rows at `which`. `least` (2, d) is the median residual of a drift, in spreads.
+
+    It is that of the features that have left their siblings, if they have one, or else that of all.
+    """
     judged = judged & (np.isfinite(rows.values[which]).sum(axis=0) >= _LEAST_ROWS)
+    observed = np.nan_to_num(medians(rows.values[which]))
     shifts = medians((seen.values - seen.expected).swapaxes(0, 1)[which])
     sizes = np.abs(medians(seen.deviations.swapaxes(0, 1)[which]))
+    apart = (old.outer[:, SIBLINGS] == 0) | (2 * np.abs(shifts[OUTER]) > np.abs(shifts[INNER]))
+    whole = _score(old, observed, shifts, sizes, judged, least, adopted)
+    if whole.scores.max() <= HOLD:
+        return whole
+    own = _score(old, observed, shifts, sizes, judged & apart, least, adopted)
+    return own if own.scores.max() > 1 else whole._replace(shared=bool(own.scores.max() <= HOLD))
+
+
+def _score(
+    old: Expectation,
+    observed: Floats,
+    shifts: Floats,
+    sizes: Floats,
+    judged: Mask,
+    least: Floats,
+    adopted: bool,
+) -> Drift:
+    """`shifts` and `sizes` (2, d) are the median residuals, in scales and in spreads."""
+    columns, shifts, sizes = old.columns, shifts.copy(), sizes.copy()
     # A feature that leaves its partners gives them inner residuals too, which are its own.
     first = int(np.argmax(sizes[INNER] * judged))
     left = shifts[INNER] + shifts[INNER, first] * old.inner[first]
@@ -144,7 +147,6 @@ def _measure(
         scores[INNER, less] = np.minimum(scores[INNER], np.abs(shifts[INNER]) / moved)[less]
     inner = scores[INNER] >= np.minimum(scores[OUTER], 1)
     shift = np.where(inner, shifts[INNER], shifts[OUTER]) * columns["scale"]
-    observed = np.nan_to_num(medians(rows.values[which]))
     # In a logarithm's column, `min_deviation` is the smaller the higher the level was.
     least = columns["min_deviation"] * np.exp(-np.abs(observed - shift) * columns["log"])
     matters = (np.abs(shift) >= least) & (shift * columns["direction"] >= 0)

@@ -223,7 +223,7 @@ def fit_expectation(
         period = cycle.period
     fitted = Expectation(
         columns, outer, leverage, regressors, inner, widening, modes, profile, doubts, period, since
-    )  # fmt: skip
+    )
     return fitted, Predicted(x, expected, spreads, mode)
 
 
