@@ -108,10 +108,12 @@ async def sleep_beside_heartbeats(consumer: Any, seconds: float) -> None:
 def must_join(consumer: Any) -> bool:
     """Whether the next poll will join the group.
 
-    A duplicate instance id only stops the heartbeats. Joining again makes the poll raise it.
+    A member without heartbeats must, though the library overlooks two cases. A duplicate instance
+    id only stops them, and joining again makes the poll raise it. A join for an added partition or
+    topic is forgotten, with the heartbeats off for good, if it outlasts the poll that began it.
     """
     coordinator = consumer._coordinator
-    if coordinator.stable() and not coordinator._heartbeat_enabled:
+    if not coordinator._heartbeat_enabled:
         coordinator.request_rejoin()
     return bool(coordinator.need_rejoin())
 

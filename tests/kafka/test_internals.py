@@ -30,7 +30,8 @@ def assignor():
 @pytest.fixture
 def member(broker, assignor):
     options = {"group_id": unique(), "partition_assignment_strategy": [assignor]}
-    with KafkaConsumer(bootstrap_servers=broker.address, **options) as consumer:
+    options |= {"bootstrap_servers": broker.address, "enable_auto_commit": False}
+    with KafkaConsumer(**options) as consumer:
         consumer.subscribe([broker.topic()])
         yield consumer
 
@@ -103,6 +104,25 @@ def test_a_join_is_foreseen_also_after_the_heartbeats_have_stopped(member):
     assert not internals.must_join(member)
     member._coordinator._disable_heartbeat()
     assert internals.must_join(member)
+
+
+@pytest.mark.parametrize("gained", ["partition", "topic"])
+def test_a_join_that_outlasts_its_poll_is_taken_up_again(broker, member, gained):
+    join(member)
+    (topic,) = member.subscription()
+    if gained == "topic":
+        member.subscribe([topic, broker.topic()])
+    else:
+        with broker.admin() as admin:
+            admin.create_partitions({topic: 2})
+    eventually(lambda: member.topics() and internals.must_join(member))
+
+    generation = member.group_metadata().generation_id
+    member.poll(0)
+    eventually(lambda: member.group_metadata().generation_id > generation)
+
+    assert internals.must_join(member)
+    eventually(lambda: member.poll(1000) or len(member.assignment()) == 2)
 
 
 def test_a_forgotten_assignment_is_not_claimed_again(member, assignor):
