@@ -263,7 +263,7 @@ class Reviews:
             # What is left of a novelty that has recovered is no fault that goes on. Nor is what a
             # stream of a day or two does for the first time.
             assert learner.departure
-            sudden = any(one.withheld != "fleet" for one in stream.novelties()) or (
+            sudden = bool(stream.novelties()) or (
                 not learner.departure.alerted and bool(learner.reference())
             )
             for incident in stream.novelties() if stream.key is not None else ():
