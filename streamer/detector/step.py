@@ -18,7 +18,7 @@ from streamer.model import fit
 from streamer.model.arrays import Floats, Ints, Records
 from streamer.model.calibration import Calibration
 from streamer.model.expectation import INNER, OUTER, Expectation
-from streamer.model.spread import BINS, EXTRAPOLATION, MOST_MOVEMENT, MOST_STATE
+from streamer.model.spread import BINS, MOST_MOVEMENT, MOST_STATE
 from streamer.model.view import View
 
 VALUE, TREND, LAG, SIBLINGS, OBSERVED, ABSENT, EXPECTED, SPREAD, STRENGTH, SIGNAL, BLAME, RADIUS = (
@@ -609,7 +609,7 @@ def _by_level(column: Any, which: int, level: float) -> tuple[float, float]:
     beyond = max(level - column["reach"][which, 1], column["reach"][which, 0] - level, 0)
     bias = biases[which, k] + share * (biases[which, k + 1] - biases[which, k])
     spread = spreads[which, k] + share * (spreads[which, k + 1] - spreads[which, k])
-    return level + bias, spread + EXTRAPOLATION * beyond
+    return level + bias, spread + column["extrapolation"] * beyond
 
 
 @subroutine

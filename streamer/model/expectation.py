@@ -64,7 +64,8 @@ COLUMN = np.dtype(
         ("looseness", "f8", (2,)),  # The spread that each regression gains as the others move.
         ("passing", "f8"),  # The share of the outer expectations' added variance that it gets.
         *((name, "f8", (2, BINS)) for name in ("levels", "biases", "spreads")),
-        ("reach", "f8", (2, 2)),  # The lowest and highest level that each regression has given.
+        ("reach", "f8", (2, 2)),  # The levels between which each regression has had enough rows.
+        ("extrapolation", "f8"),  # The share of the way beyond that which widens a spread.
         ("min_deviation", "f8"),
         ("direction", "i8"),
         *((name, "?") for name in ("log", "input", "category")),
@@ -162,11 +163,9 @@ def fit_expectation(
     varies = ((own > 0).sum(axis=0) > 1) | ((own < 0).sum(axis=0) > 1)
     floor = np.where(varies, LEAST_SPREAD, 1)
     spread.fit_levels(columns, OUTER, rows_at(level, normal), own, floor, recipe)
+    columns["closeness"] = _closeness(x, spread.by_level(columns, OUTER, level)[0], related)
+    columns["extrapolation"] = spread.extrapolation(columns["closeness"])
     expected[OUTER], spreads[OUTER] = spread.by_level(columns, OUTER, level)
-    outer_rows = np.abs(expected[OUTER]) >= quantile(np.abs(expected[OUTER]), 0.6)
-    columns["closeness"] = np.where(
-        related, quantile(np.where(outer_rows, np.abs(x - expected[OUTER]), np.nan), 0.25), np.inf
-    )
     doubts = np.abs(outer[:, [CALENDAR, SIBLINGS]]).T.ravel()
     of_difference = spread.growth(x - expected[OUTER], spreads[OUTER], error[:, d:] * ~absent, 0)
     doubts[d:] = np.maximum(doubts[d:], of_difference * related)
@@ -197,10 +196,12 @@ def fit_expectation(
     widened = ~alone & recipe.has("widths")
     widening = spread.fit_widening(state, spread.standardised(x - level), widened)
     widths = spread.widths(state, widening)
-    spread.fit_levels(
-        columns, INNER, rows_at(level, normal), own, floor, recipe, rows_at(widths, normal)
-    )
+    offsets = _mode_offsets((inner.T @ context.T[regressors]).T - level, mode)
+    level += offsets
+    extras = rows_at(widths, normal), rows_at(offsets, normal)
+    spread.fit_levels(columns, INNER, rows_at(level, normal), own, floor, recipe, *extras)
     expected[INNER], spreads[INNER] = spread.by_level(columns, INNER, level)
+    expected[INNER] -= offsets
     spreads[INNER] *= widths
     passed = _passed_on(doubt, regressors, inner)
     columns["passing"] = np.where(
@@ -294,6 +295,12 @@ def _explains(x: Floats, other: Floats, share: float) -> Mask:
     return np.asarray((left < share * whole) & (slope > 0) & (count > len(x) * 2 / 3))
 
 
+def _closeness(x: Floats, expected: Floats, related: Mask) -> Floats:
+    off_centre = np.abs(expected) >= quantile(np.abs(expected), 0.6)
+    left = np.where(off_centre, np.abs(x - expected), np.nan)
+    return np.where(related, quantile(left, 0.25), np.inf)
+
+
 def _outer_design(
     columns: Records, x: Floats, lags: Floats, usual: Floats, siblings: Floats
 ) -> tuple[Floats, Mask]:
@@ -374,6 +381,18 @@ def _nearest_mode(x: Floats, modes: Floats, columns: Records) -> Ints:
         return np.zeros(len(x), np.intp)
     squares = np.square((x.T - modes[:, 0, :, None]) / modes[:, 1, :, None])
     return np.asarray((~columns["category"] @ (squares / (squares + 9))).argmin(axis=0))
+
+
+def _mode_offsets(differences: Floats, mode: Ints) -> Floats:
+    """(n, d) how far the whole fit lies from the held-out ones, in each mode but the commonest.
+
+    A mode that came once is unknown to the fit without its fold. The whole fit has its offset, so
+    the bias must not supply that again.
+    """
+    offsets = np.zeros_like(differences)
+    for one in np.unique(mode[mode > 0]).tolist():
+        offsets[mode == one] = medians(differences[mode == one])
+    return offsets
 
 
 def _inner_context(x: Floats, outer: Floats, lags: Floats, mode: Ints, modes: int) -> Floats:

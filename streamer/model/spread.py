@@ -2,9 +2,9 @@
 
     spread² = (the level's spread * width)² + what doubt and movement add
 
-The level's spread comes from bins of the expected value. The width, which only the inner regression
-has, comes from the state of the other features: a relation that is tight while a machine runs may
-be loose while it cools, at the same level.
+The level's spread comes from bins of the expected value, and grows beyond their reach. The width,
+which only the inner regression has, comes from the state of the other features: a relation that is
+tight while a machine runs may be loose while it cools, at the same level.
 """
 
 import numpy as np
@@ -15,8 +15,6 @@ from streamer.model.scaling import Scaling
 
 BINS = 8
 """Of the expected level. Each has a spread of its own, and a bias that lets a relation curve."""
-EXTRAPOLATION = 0.3
-"""The share of the way beyond the levels seen that is added to a spread."""
 LEAST_SPREAD = 0.005
 """Of a column's scale, for one that its context gives exactly."""
 MOST_MOVEMENT = 2.0
@@ -24,6 +22,14 @@ MOST_MOVEMENT = 2.0
 MOST_STATE = 4.0
 """Scales beyond which a column's value changes the others' widths no further."""
 
+_EXTRAPOLATION, _WITH_SIBLINGS = 0.3, 0.05
+"""The share of the way beyond a regression's reach that is added to its spread, and the least
+share. Siblings that go there too have a key's curves, and differ from it only in size."""
+_CLOSE_RATE = 3.0
+"""The share is this many times a column's closeness, so that only close siblings lower it."""
+_FENCE = 0.25
+"""The reach ends this share of their range beyond the middle 98% of the levels, as a Gaussian's
+do. The few rows further out cannot show a relation there."""
 _BIN_ROWS = 24
 """A bin with fewer rows takes its neighbour's spread."""
 _LEAST_SHARE = 0.15
@@ -56,10 +62,12 @@ def fit_levels(
     floor: Floats,
     recipe: Recipe,
     widths: Floats | None = None,
+    unforeseen: Floats | None = None,
 ) -> None:
     """Fill in the bias and spread of one regression, for bins of its level.
 
-    With `widths` (n, d), the spreads are those of a row whose width is 1.
+    With `widths` (n, d), the spreads are those of a row whose width is 1. The part of `level` that
+    is `unforeseen` (n, d) by other rows counts as an error.
     """
     (n, d), order = x.shape, np.argsort(level.T, axis=1)
     order += n * np.arange(d)[:, None]
@@ -67,6 +75,8 @@ def fit_levels(
     # Bins are half by rank and half by size, so a seldom used level has one. Ties share a bin.
     rank = np.maximum.accumulate(np.arange(n) * (np.diff(levels, axis=1, prepend=0) > 1e-9), axis=1)
     low, high = levels[:, n // 100, None], levels[:, -1 - n // 100, None]
+    fence = _FENCE * (high - low)
+    columns["reach"][:, which] = levels[:, [0, -1]].clip(low - fence, high + fence)
     place = (rank / n + ((levels - low) / (high - low + 1e-9)).clip(0, 1)) / 2
     place *= high - low > 2 * LEAST_SPREAD  # Or the levels differ by no more than rounding.
     bins = (place * BINS * recipe.has("spread_by_level")).astype(np.intp)
@@ -87,6 +97,7 @@ def fit_levels(
 
     biases = at(sorted_in_bins(left), 0.5)
     left -= biases.take(cells)
+    left += 0 if unforeseen is None else unforeseen.T.take(order)
     left /= 1 if widths is None else widths.T.take(order)
     spreads = at(sorted_in_bins(np.abs(left)), 0.8) / 1.28  # A Gaussian's deviation.
     overall = Scaling.fit(left.T, floor).spread
@@ -95,7 +106,6 @@ def fit_levels(
         columns["spreads"][:, which] = np.maximum(spreads, least)
     columns["spreads"][flat, which] = overall[flat, None]
     columns["levels"][:, which], columns["biases"][:, which] = at(levels, 0.5), biases
-    columns["reach"][:, which] = levels[:, [0, -1]]
 
 
 def by_level(columns: Records, which: int, level: Floats) -> tuple[Floats, Floats]:
@@ -106,7 +116,13 @@ def by_level(columns: Records, which: int, level: Floats) -> tuple[Floats, Float
         expected[:, j] += np.interp(level[:, j], levels, biases)
         spreads[:, j] = np.interp(level[:, j], levels, own)
     low, high = columns["reach"][:, which].T
-    return expected, spreads + EXTRAPOLATION * np.maximum(np.maximum(level - high, low - level), 0)
+    beyond = np.maximum(np.maximum(level - high, low - level), 0)
+    return expected, spreads + columns["extrapolation"] * beyond
+
+
+def extrapolation(closeness: Floats) -> Floats:
+    """(d,) the share of the way beyond its reach that is added to each column's spreads."""
+    return np.asarray((_CLOSE_RATE * closeness).clip(_WITH_SIBLINGS, _EXTRAPOLATION))
 
 
 def state_of(columns: Records, x: Floats, lags: Floats) -> Floats:

@@ -33,6 +33,13 @@ def test_keys_that_see_a_gradual_cause_before_their_fleet_does_wait_for_it(seed)
     assert day_of(fleet) < 10.4
 
 
+@pytest.mark.parametrize("seed", [0, 2, 3])
+def test_a_key_is_near_its_siblings_if_it_is_within_their_usual_scatter(seed):
+    values = related(10 * during(TIMES, 10, 8, 5)[:, None], seed)
+    values += 1.4 * noise(len(TIMES), len(KEYS), 0.85, seed)[..., None]
+    assert [one.key for one in Plant().send(*records(values)).opened(10)] == ["@fleet"]
+
+
 def drifts(values, **settings):
     opened = Plant(**settings).send(*records(values)).opened()
     return sorted((one.key, one.features[0].name) for one in opened if one.kind == "drift")

@@ -103,3 +103,48 @@ def test_noise_of_one_size_has_no_widths(seed, d):
 def test_nor_have_features_that_wander_so_slowly_that_any_two_seem_related(seed):
     model, _ = fitted(noise(ROWS, 8, 0.999, seed))
     assert not model.widening.any()
+
+
+def pump(speeds, seed):
+    """Its flow, pressure and current. The pressure curves."""
+    load = speeds * (1 + 0.04 * noise(len(speeds), 1, seed=seed)[:, 0])
+    values = np.column_stack([100 * load, 2 + 3 * load**2, 8 + 22 * load])
+    return values + [1, 0.05, 0.3] * noise(len(speeds), 3, seed=seed + 1)
+
+
+def at_a_seldom_used_speed(rows_seen, seed):
+    """The inner errors in the features' own units, and in spreads, on its next use."""
+    speeds = np.where(np.arange(ROWS) // 60 % 2, 0.3, 0.6)
+    speeds[800 : 800 + rows_seen] = 0.9
+    model, later = fitted(pump(speeds, seed))[0], TIMES[:200] + TIMES[-1]
+    found = predict(model, Rows.of(pump(np.full(200, 0.9), seed + 7), ROWS, later), later, None)
+    errors = (found.values - found.expected[INNER]) * model.columns["scale"]
+    return np.median(errors, axis=0), np.median(found.deviations[INNER], axis=0)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_mode_that_came_once_is_expected_where_it_was(seed):
+    errors, _ = at_a_seldom_used_speed(40, seed)
+    assert (np.abs(errors) < [2, 0.1, 0.6]).all()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_dozen_rows_far_out_make_no_relation_sure_there(seed):
+    _, deviations = at_a_seldom_used_speed(12, seed)
+    assert (np.abs(deviations) < 2.5).all()
+
+
+def test_close_siblings_keep_a_band_narrow_where_no_key_has_been():
+    def following(load, first, seed):
+        times = 600.0 * (first + np.arange(len(load)))
+        rows = Rows.of(1.04 * load + 0.3 * noise(len(load), 1, seed=seed), first, times)
+        rows.siblings[:] = load
+        return rows, times
+
+    load = 50 + 8 * noise(ROWS, 1)
+    model, _ = fit_expectation(*following(load, 0, 1), (Column("heat"),), None, Recipe())
+    rows, times = following(np.full((100, 1), load.max() + 8), ROWS, 2)
+    healthy = predict(model, rows, times, None).deviations
+    rows.values[:] += 5
+    assert np.abs(healthy).max() < 2
+    assert predict(model, rows, times, None).deviations.min() > 5
