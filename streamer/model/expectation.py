@@ -47,8 +47,10 @@ _FOLDS = 4
 """Parts of the window. Inner residuals are those of a fit without their own part."""
 _EXPLAINS = 0.9
 """A calendar or the siblings are used if they leave under this share of a column's deviation."""
+_FOLLOWS = 0.6
+"""Close siblings leave under this share, as for a key that is out on one day in three."""
 _HELPS = 0.97
-"""The same for the other features, beside the outer regression."""
+"""The share for the other features, beside the outer regression."""
 _LOOSENESS = 0.15
 """A relation is taken to be off by this much for each scale that the others move, at first."""
 _ROWS_A_REGRESSOR = 8
@@ -296,9 +298,15 @@ def _explains(x: Floats, other: Floats, share: float) -> Mask:
 
 
 def _closeness(x: Floats, expected: Floats, related: Mask) -> Floats:
-    off_centre = np.abs(expected) >= quantile(np.abs(expected), 0.6)
-    left = np.where(off_centre, np.abs(x - expected), np.nan)
-    return np.where(related, quantile(left, 0.25), np.inf)
+    """(d,) infinite unless the siblings explain most of a column.
+
+    A line through two speeds can meet half of the rows exactly, and say nothing of the rest.
+    """
+    left, sizes = np.abs(x - expected), np.abs(expected)
+    whole = np.minimum(np.abs(x), 4).sum(axis=0)
+    follows = related & (np.minimum(left, 4).sum(axis=0) < _FOLLOWS * whole)
+    off_centre = np.where(sizes >= quantile(sizes, 0.6), left, np.nan)
+    return np.where(follows, quantile(off_centre, 0.25), np.inf)
 
 
 def _outer_design(

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from streamer.detector.step import CLOSE
 from streamer.model import Column, Recipe, Rows, spread
 from streamer.model.arrays import DAY
 from streamer.model.cycles import SLOTS, Cycle
@@ -148,3 +149,18 @@ def test_close_siblings_keep_a_band_narrow_where_no_key_has_been():
     rows.values[:] += 5
     assert np.abs(healthy).max() < 2
     assert predict(model, rows, times, None).deviations.min() > 5
+
+
+def closeness(values, siblings):
+    rows = Rows.of(values[:, None] + 0.5 * noise(ROWS, 1), 0, TIMES)
+    rows.siblings[:, 0] = siblings
+    model, _ = fit_expectation(rows, TIMES, (Column("flow"),), None, Recipe())
+    return model.columns["closeness"][0]
+
+
+def test_siblings_are_close_to_a_machine_that_is_often_out_but_not_to_one_they_meet_by_chance():
+    by_day, spells = TIMES % DAY < DAY / 2, np.arange(ROWS) // 23
+    sun = 80 * np.maximum(np.sin(2 * np.pi * TIMES / DAY), 0)
+    assert closeness(sun * (spells % 4 > 0), sun) < CLOSE
+    speeds = np.where(by_day ^ (spells % 3 == 0), 60, 30)
+    assert closeness(speeds, np.where(by_day, 80, 25)) == np.inf
