@@ -66,7 +66,7 @@ COLUMN = np.dtype(
         ("looseness", "f8", (2,)),  # The spread that each regression gains as the others move.
         ("passing", "f8"),  # The share of the outer expectations' added variance that it gets.
         *((name, "f8", (2, BINS)) for name in ("levels", "biases", "spreads")),
-        ("reach", "f8", (2, 2)),  # The levels between which each regression has had enough rows.
+        ("reach", "f8", (2, 2)),  # The lowest and highest level that each regression has given.
         ("extrapolation", "f8"),  # The share of the way beyond that which widens a spread.
         ("min_deviation", "f8"),
         ("direction", "i8"),

@@ -27,9 +27,6 @@ _EXTRAPOLATION, _WITH_SIBLINGS = 0.3, 0.05
 share. Siblings that go there too have a key's curves, and differ from it only in size."""
 _CLOSE_RATE = 3.0
 """The share is this many times a column's closeness, so that only close siblings lower it."""
-_FENCE = 0.25
-"""The reach ends this share of their range beyond the middle 98% of the levels, as a Gaussian's
-do. The few rows further out cannot show a relation there."""
 _BIN_ROWS = 24
 """A bin with fewer rows takes its neighbour's spread."""
 _LEAST_SHARE = 0.15
@@ -75,8 +72,6 @@ def fit_levels(
     # Bins are half by rank and half by size, so a seldom used level has one. Ties share a bin.
     rank = np.maximum.accumulate(np.arange(n) * (np.diff(levels, axis=1, prepend=0) > 1e-9), axis=1)
     low, high = levels[:, n // 100, None], levels[:, -1 - n // 100, None]
-    fence = _FENCE * (high - low)
-    columns["reach"][:, which] = levels[:, [0, -1]].clip(low - fence, high + fence)
     place = (rank / n + ((levels - low) / (high - low + 1e-9)).clip(0, 1)) / 2
     place *= high - low > 2 * LEAST_SPREAD  # Or the levels differ by no more than rounding.
     bins = (place * BINS * recipe.has("spread_by_level")).astype(np.intp)
@@ -106,6 +101,7 @@ def fit_levels(
         columns["spreads"][:, which] = np.maximum(spreads, least)
     columns["spreads"][flat, which] = overall[flat, None]
     columns["levels"][:, which], columns["biases"][:, which] = at(levels, 0.5), biases
+    columns["reach"][:, which] = levels[:, [0, -1]]
 
 
 def by_level(columns: Records, which: int, level: Floats) -> tuple[Floats, Floats]:

@@ -113,26 +113,14 @@ def pump(speeds, seed):
     return values + [1, 0.05, 0.3] * noise(len(speeds), 3, seed=seed + 1)
 
 
-def at_a_seldom_used_speed(rows_seen, seed):
-    """The inner errors in the features' own units, and in spreads, on its next use."""
+@pytest.mark.parametrize("seed", range(3))
+def test_a_mode_that_came_once_is_expected_where_it_was(seed):
     speeds = np.where(np.arange(ROWS) // 60 % 2, 0.3, 0.6)
-    speeds[800 : 800 + rows_seen] = 0.9
+    speeds[800:840] = 0.9
     model, later = fitted(pump(speeds, seed))[0], TIMES[:200] + TIMES[-1]
     found = predict(model, Rows.of(pump(np.full(200, 0.9), seed + 7), ROWS, later), later, None)
     errors = (found.values - found.expected[INNER]) * model.columns["scale"]
-    return np.median(errors, axis=0), np.median(found.deviations[INNER], axis=0)
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_a_mode_that_came_once_is_expected_where_it_was(seed):
-    errors, _ = at_a_seldom_used_speed(40, seed)
-    assert (np.abs(errors) < [2, 0.1, 0.6]).all()
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_a_dozen_rows_far_out_make_no_relation_sure_there(seed):
-    _, deviations = at_a_seldom_used_speed(12, seed)
-    assert (np.abs(deviations) < 2.5).all()
+    assert (np.abs(np.median(errors, axis=0)) < [2, 0.1, 0.6]).all()
 
 
 def test_close_siblings_keep_a_band_narrow_where_no_key_has_been():
