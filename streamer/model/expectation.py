@@ -45,6 +45,8 @@ _COLD_STEPS, _WARM_STEPS = 5, 2
 """Half-quadratic steps from least squares, and from the last fit."""
 _FOLDS = 4
 """Parts of the window. Inner residuals are those of a fit without their own part."""
+_ONE_VISIT = 0.9
+"""A mode with over this share of its rows in one fold has come once. The rest only pass through."""
 _EXPLAINS = 0.9
 """A calendar or the siblings are used if they leave under this share of a column's deviation."""
 _FOLLOWS = 0.6
@@ -392,14 +394,17 @@ def _nearest_mode(x: Floats, modes: Floats, columns: Records) -> Ints:
 
 
 def _mode_offsets(differences: Floats, mode: Ints) -> Floats:
-    """(n, d) how far the whole fit lies from the held-out ones, in each mode but the commonest.
+    """(n, d) how far the whole fit lies from the held-out one, in each mode that came only once.
 
-    A mode that came once is unknown to the fit without its fold. The whole fit has its offset, so
-    the bias must not supply that again.
+    The fit without its fold does not know such a mode. The whole fit does, so the bias must not
+    supply the mode's offset again.
     """
-    offsets = np.zeros_like(differences)
-    for one in np.unique(mode[mode > 0]).tolist():
-        offsets[mode == one] = medians(differences[mode == one])
+    offsets, n = np.zeros_like(differences), len(mode)
+    fold = np.arange(n) * 2 * _FOLDS // n % _FOLDS
+    for one in np.unique(mode).tolist():
+        own = mode == one
+        if np.bincount(fold[own]).max() > _ONE_VISIT * own.sum():
+            offsets[own] = medians(differences[own])
     return offsets
 
 
